@@ -1,0 +1,22 @@
+import { fileURLToPath } from "node:url"
+import { defineConfig } from "vitest/config"
+
+const src = fileURLToPath(new URL("src", import.meta.url))
+
+export default defineConfig({
+  resolve: {
+    alias: [
+      { find: /^effect-rabbitmq(\/sql|\/testing)?$/, replacement: `${src}$1/index.ts` },
+      { find: /^effect-rabbitmq\/([A-Z]\w*)$/, replacement: `${src}/$1.ts` }
+    ]
+  },
+  test: {
+    projects: [
+      {
+        extends: true,
+        test: { name: "quick", include: ["test/**/*.test.ts"], exclude: ["test/slow/**"], testTimeout: 60_000 }
+      },
+      { extends: true, test: { name: "slow", include: ["test/slow/**/*.test.ts"], testTimeout: 300_000 } }
+    ]
+  }
+})
