@@ -11,6 +11,9 @@ export default defineConfig({
     ]
   },
   test: {
+    globalSetup: "test/support/globalSetup.ts",
+    // Most tests wait on the broker, so even two cores keep three files busy.
+    maxWorkers: 3,
     projects: [
       {
         extends: true,

@@ -1,0 +1,5 @@
+export * from "./broker.ts"
+export * from "./client.ts"
+export * from "./eventually.ts"
+export * from "./logs.ts"
+export * from "./program.ts"
