@@ -1,5 +1,6 @@
 import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
+import "./test/support/node20.ts"
 
 const src = fileURLToPath(new URL("src", import.meta.url))
 

@@ -50,7 +50,7 @@ const evaluateAt = async <A>(socketPath: string, source: string, variables: obje
   const socket = connect(socketPath)
   socket.write(`${JSON.stringify([source, variables])}\n`)
   const reply: { value: A; error?: string } = JSON.parse(await text(socket))
-  if (reply.error !== undefined) throw new Error(`The broker refused ${source.trim()}\n${reply.error}`)
+  if (reply.error !== undefined) throw new Error(`The broker failed on ${source.trim().split("\n")[0]}\n${reply.error}`)
   return reply.value
 }
 

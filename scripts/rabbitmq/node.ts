@@ -58,18 +58,25 @@ const tlsConfig = (home: string, port: number, mutual: boolean): Array<string> =
   `ssl_options.fail_if_no_peer_cert = ${mutual}`
 ]
 
-// A node waits for its peers before the control socket opens, so an answer means that booting has ended.
 const awaitBoot = async (vm: TetheredProcess, admin: Admin): Promise<void> => {
   const deadline = Date.now() + bootTimeout
   while (!(await admin.evaluate<boolean>("rabbit:is_running()").catch(() => false))) {
     if (!vm.isRunning() || Date.now() > deadline) {
       const outcome = vm.isRunning() ? `was not up within ${bootTimeout / 1000} s` : "exited while starting"
       await vm.end("SIGKILL")
-      throw new Error(`RabbitMQ ${outcome}:\n${vm.output().slice(-4000)}`)
+      throw new Error(`RabbitMQ ${outcome}:\n${vm.output()}`)
     }
     await sleep(50)
   }
 }
+
+// RabbitMQ saves the name of a new quorum queue up to 500 ms after confirming the declare, and a queue whose node is
+// killed before that never recovers. This flushes that one table, and no message. A node that is down or frozen is left.
+const saveQueueNames = (admin: Admin): Promise<void> =>
+  Promise.race([
+    admin.evaluate("dets:sync(ra_directory_reverse)").catch(() => {}),
+    sleep(1000, undefined, { ref: false })
+  ])
 
 /** Writes a node's files and picks its ports. The node is not started. */
 export const prepareNode = async (site: Site, name: string, options: NodeOptions): Promise<RabbitNode> => {
@@ -126,7 +133,10 @@ export const prepareNode = async (site: Site, name: string, options: NodeOptions
     pid: () => vm?.pid,
     log: () => vm?.output() ?? "",
     stop,
-    kill: async () => void (await vm?.end("SIGKILL")),
+    kill: async () => {
+      await saveQueueNames(admin)
+      await vm?.end("SIGKILL")
+    },
     start,
     restart: () => stop().then(start)
   }
