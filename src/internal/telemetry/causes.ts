@@ -1,0 +1,63 @@
+// Turns what a handler failed with into text for a log or a header.
+import * as Cause from "effect/Cause"
+import * as Formatter from "effect/Formatter"
+import * as Predicate from "effect/Predicate"
+import { isFailure } from "../../Failure.ts"
+import { printable } from "./printable.ts"
+
+export interface Description {
+  readonly tag: string
+  readonly message: string
+}
+
+const textOf = (value: unknown, key: string): string | undefined =>
+  Predicate.hasProperty(value, key) && Predicate.isString(value[key]) && value[key] !== "" ? value[key] : undefined
+
+const describeUnsafe = (error: unknown): Description => {
+  if (isFailure(error)) {
+    const inner = error.cause === undefined ? undefined : describeUnsafe(error.cause)
+    const message = [error.message, inner?.message].filter(Boolean).join(": ")
+    return { tag: inner?.tag ?? error._tag, message }
+  }
+  if (Cause.isCause(error)) return describeUnsafe(Cause.squash(error))
+  const tag = textOf(error, "_tag") ?? textOf(error, "name") ?? "Error"
+  if (Predicate.isString(error)) return { tag, message: error }
+  return { tag, message: textOf(error, "message") ?? (error instanceof Error ? "" : Formatter.format(error)) }
+}
+
+/** The error behind a classification: for `new Permanent({ cause })`, the cause's tag and message. */
+export const describe = (error: unknown): Description => {
+  try {
+    return describeUnsafe(error)
+  } catch {
+    return { tag: "Error", message: "an error that throws when it is read" }
+  }
+}
+
+export const summarize = (error: unknown): string => {
+  const { message, tag } = describe(error)
+  return printable(message === "" ? tag : `${tag}: ${message}`)
+}
+
+const MAX_CAUSES = 5
+
+const printableError = (error: Error, depth: number): Error => {
+  const inner = error.cause instanceof Error && depth < MAX_CAUSES ? printableError(error.cause, depth + 1) : undefined
+  const copy = new Error(printable(error.message), inner && { cause: inner })
+  copy.name = printable(error.name, 200)
+  const stack = error.stack ?? ""
+  const frames =
+    stack.slice(Math.max(0, stack.indexOf(error.message)) + error.message.length).match(/^ +at .*$/gm) ?? []
+  copy.stack = [`${copy.name}: ${copy.message}`, ...frames.map((frame) => printable(frame))].join("\n")
+  return copy
+}
+
+/** The same errors with their stacks, and with texts that are short and safe to print. They often quote a message. */
+export const printableCause = (cause: Cause.Cause<unknown>): Cause.Cause<Error> => {
+  const reason = Cause.hasDies(cause) ? Cause.makeDieReason : Cause.makeFailReason
+  try {
+    return Cause.fromReasons(Cause.prettyErrors(cause).map((error) => reason(printableError(error, 0))))
+  } catch {
+    return Cause.empty
+  }
+}

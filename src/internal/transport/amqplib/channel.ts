@@ -1,0 +1,108 @@
+import type * as Amqp from "amqplib"
+import * as Effect from "effect/Effect"
+import type { BrokerError } from "../../../BrokerError.ts"
+import { briefly } from "../../runtime/grace.ts"
+import { connectionLost } from "../errors.ts"
+import type { Channel, ChannelOptions, Envelope, Properties } from "../transport.ts"
+import { toAmqpTable } from "./arguments.ts"
+import { Confirms } from "./confirms.ts"
+import { channelError } from "./errors.ts"
+import { channelNumber, takeOverConfirms } from "./internals.ts"
+import type { Writer } from "./writer.ts"
+
+/** Waits for a closing handshake, but not for long. */
+export const goodbye = (close: () => Promise<void>): Effect.Effect<void> =>
+  briefly(Effect.promise(() => attempt(close).catch(() => {})))
+
+/** amqplib throws at once on a channel that has closed, and rejects on one that closes later. */
+const attempt = async <A>(call: () => Promise<A>): Promise<A> => call()
+
+// The properties are ours, not amqplib's: see decodePropertiesWith.
+const propertiesOf = (message: Amqp.Message): Properties => message.properties as unknown as Properties
+
+export interface OpenChannel extends Channel {
+  /** For the connection to call when it ends. */
+  end(error: BrokerError): void
+}
+
+export const wrapChannel = (channel: Amqp.Channel, writer: Writer, onEnd: ChannelOptions["onEnd"]): OpenChannel => {
+  const number = channelNumber(channel)
+  const confirms = new Confirms()
+  let ended: BrokerError | undefined
+
+  const end = (error: BrokerError): void => {
+    if (ended !== undefined) return
+    ended = error
+    // A frame of ours that followed the closing handshake would cost the whole connection.
+    writer.flush()
+    confirms.clear()
+    onEnd(error)
+  }
+
+  const call = <A>(operation: () => Promise<A>): Effect.Effect<A, BrokerError> =>
+    Effect.tryPromise({
+      try: () => (ended === undefined ? operation() : Promise.reject(ended)),
+      catch: (error) => ended ?? channelError(error as Error)
+    })
+
+  const closeBecause = (error: BrokerError): Promise<void> => {
+    end(error)
+    return channel.close()
+  }
+
+  takeOverConfirms(channel)
+  channel.on("error", (error: Error) => end(channelError(error)))
+  channel.on("ack", ({ deliveryTag, multiple }) => confirms.confirm(deliveryTag, multiple, "confirmed"))
+  channel.on("nack", ({ deliveryTag, multiple }) => confirms.confirm(deliveryTag, multiple, "nacked"))
+  channel.on("return", (message: Amqp.Message) => {
+    const returned: Envelope = { ...message.fields, properties: propertiesOf(message), body: message.content }
+    confirms.returned(returned)
+  })
+
+  return {
+    end,
+    declareExchange: ({ arguments: table, durable, name, type }) =>
+      Effect.asVoid(call(() => channel.assertExchange(name, type, { durable, arguments: toAmqpTable(table) }))),
+    declareQueue: ({ arguments: table, name }) =>
+      Effect.asVoid(call(() => channel.assertQueue(name, { durable: true, arguments: toAmqpTable(table) }))),
+    bind: ({ arguments: table, exchange, queue, routingKey }) =>
+      Effect.asVoid(call(() => channel.bindQueue(queue, exchange, routingKey, toAmqpTable(table)))),
+    inspect: (queue) =>
+      Effect.map(
+        call(() => channel.checkQueue(queue)),
+        (reply) => ({ messages: reply.messageCount, consumers: reply.consumerCount })
+      ),
+    purge: (queue) =>
+      Effect.map(
+        call(() => channel.purgeQueue(queue)),
+        (reply) => reply.messageCount
+      ),
+    publish: (message, done) => {
+      if (ended !== undefined) return
+      if (writer.publish(number, message)) confirms.add(message, done)
+      else done("oversized")
+    },
+    consume: ({ onMessage, prefetch, queue, tag }) => {
+      const receive = (message: Amqp.ConsumeMessage | null): void => {
+        if (message === null) {
+          // After a cancel RabbitMQ 4.3 keeps the consumer registered, so the channel cannot be used again.
+          const error = connectionLost(`The broker cancelled the consumer of "${queue}", as when a queue is deleted`)
+          attempt(() => closeBecause(error)).catch(() => {})
+          return
+        }
+        const { deliveryTag, exchange, redelivered, routingKey } = message.fields
+        const properties = propertiesOf(message)
+        onMessage({ tag: deliveryTag, redelivered, exchange, routingKey, properties, body: message.content })
+      }
+      return Effect.andThen(
+        call(() => channel.prefetch(prefetch)),
+        Effect.asVoid(call(() => channel.consume(queue, receive, { consumerTag: tag })))
+      )
+    },
+    cancel: (tag) => Effect.asVoid(call(() => channel.cancel(tag))),
+    settle: (settlements) => {
+      if (ended === undefined) writer.settle(number, settlements)
+    },
+    close: goodbye(() => closeBecause(connectionLost("The channel was closed")))
+  }
+}

@@ -1,0 +1,105 @@
+// Encodes publishes and settlements, and hands the socket all those of one turn of the event loop in one write.
+// Invariant: slab[sent, used) holds whole frames that are not written yet.
+import { writeShortString } from "../../format/shortString.ts"
+import type { Outgoing, Settlement } from "../transport.ts"
+import * as Properties from "./properties.ts"
+
+const METHOD = 1
+const HEADER = 2
+const BODY = 3
+const FRAME_END = 0xce
+const FRAME_OVERHEAD = 8
+const BASIC = 60 << 16
+const PUBLISH = BASIC | 40
+const ACK = BASIC | 80
+const NACK = BASIC | 120
+
+const SLAB_BYTES = 128 * 1024
+const MAX_PUBLISH_FRAME = FRAME_OVERHEAD + 7 + 2 * 256
+const MAX_HEADER_FRAME = FRAME_OVERHEAD + 12 + Properties.MAX_SIZE_WITHOUT_HEADERS
+const SETTLEMENT_FRAME = FRAME_OVERHEAD + 13
+
+export class Writer {
+  readonly #frameMax: number
+  readonly #send: (frames: Buffer) => void
+  #slab: Buffer = Buffer.alloc(0)
+  #sent = 0
+  #used = 0
+  #scheduled = false
+
+  constructor(frameMax: number, send: (frames: Buffer) => void) {
+    this.#frameMax = frameMax
+    this.#send = send
+  }
+
+  /** False, with nothing written, when the properties do not fit a frame. */
+  publish(channel: number, { body, exchange, mandatory, properties, routingKey }: Outgoing): boolean {
+    const piece = this.#frameMax - FRAME_OVERHEAD
+    const bodyFrames = body.length + Math.ceil(body.length / piece) * FRAME_OVERHEAD
+    const slab = this.#reserve(MAX_PUBLISH_FRAME + MAX_HEADER_FRAME + (properties.headers?.length ?? 0) + bodyFrames)
+
+    let at = slab.writeUInt16BE(0, slab.writeUInt32BE(PUBLISH, this.#used + 7))
+    at = writeShortString(slab, writeShortString(slab, at, exchange), routingKey)
+    const header = this.#frame(METHOD, channel, this.#used, slab.writeUInt8(mandatory ? 1 : 0, at))
+
+    at = Properties.encode(slab, this.#uint64(body.length, slab.writeUInt32BE(BASIC, header + 7)), properties)
+    at = this.#frame(HEADER, channel, header, at)
+    if (at - header > this.#frameMax) return false
+
+    for (let offset = 0; offset < body.length; offset += piece) {
+      const part = body.length <= piece ? body : body.subarray(offset, offset + piece)
+      slab.set(part, at + 7)
+      at = this.#frame(BODY, channel, at, at + 7 + part.length)
+    }
+    this.#used = at
+    if (!this.#scheduled) {
+      this.#scheduled = true
+      setImmediate(this.#flushScheduled)
+    }
+    return true
+  }
+
+  settle(channel: number, settlements: ReadonlyArray<Settlement>): void {
+    const slab = this.#reserve(settlements.length * SETTLEMENT_FRAME)
+    for (const { multiple, tag, verdict } of settlements) {
+      const at = this.#uint64(tag, slab.writeUInt32BE(verdict === "ack" ? ACK : NACK, this.#used + 7))
+      const bits = (multiple ? 1 : 0) | (verdict === "requeue" ? 2 : 0)
+      this.#used = this.#frame(METHOD, channel, this.#used, slab.writeUInt8(bits, at))
+    }
+    this.flush()
+  }
+
+  flush(): void {
+    if (this.#sent === this.#used) return
+    const frames = this.#slab.subarray(this.#sent, this.#used)
+    this.#sent = this.#used
+    this.#send(frames)
+  }
+
+  readonly #flushScheduled = (): void => {
+    this.#scheduled = false
+    this.flush()
+  }
+
+  // The socket may still be reading a full slab, so it is replaced, never reused.
+  #reserve(size: number): Buffer {
+    if (this.#used + size > this.#slab.length) {
+      this.flush()
+      this.#slab = Buffer.allocUnsafeSlow(Math.max(size, SLAB_BYTES))
+      this.#sent = this.#used = 0
+    }
+    return this.#slab
+  }
+
+  #uint64(value: number, at: number): number {
+    return this.#slab.writeUInt32BE(value >>> 0, this.#slab.writeUInt32BE(Math.floor(value / 2 ** 32), at))
+  }
+
+  /** Puts the frame around a payload that lies between `start + 7` and `end`. */
+  #frame(type: number, channel: number, start: number, end: number): number {
+    this.#slab[start] = type
+    this.#slab.writeUInt32BE(end - start - 7, this.#slab.writeUInt16BE(channel, start + 1))
+    this.#slab[end] = FRAME_END
+    return end + 1
+  }
+}

@@ -1,0 +1,40 @@
+// The words for what a broker refuses, shared by the transports.
+import * as Errors from "../../BrokerError.ts"
+import { printable } from "../telemetry/printable.ts"
+import type { Endpoint } from "./transport.ts"
+
+export const brokerError = (reason: Errors.Reason): Errors.BrokerError => new Errors.BrokerError({ reason })
+
+export const connectionLost = (message: string): Errors.BrokerError =>
+  brokerError(new Errors.ConnectionLost({ message: printable(message) }))
+
+export const closed = (): Errors.BrokerError =>
+  brokerError(new Errors.Closed({ message: "The Broker is closed. Use it only inside the scope of its layer" }))
+
+/** An endpoint without its credentials. */
+export const addressOf = ({ host, port }: Endpoint): string => `${host.includes(":") ? `[${host}]` : host}:${port}`
+
+const conflict = (text: string, kind: string, resource: string, argument: string): Errors.Reason =>
+  new Errors.Conflict({
+    resource,
+    argument,
+    message:
+      `The ${kind} "${resource}" exists with another "${argument}" than its definition gives, and RabbitMQ cannot ` +
+      `change it. Make the definition match, use WorkQueue.external for a queue that is not yours, or empty and ` +
+      `delete the ${kind}. The broker said: ${text}`
+  })
+
+const reasonOf = (code: number, text: string): Errors.Reason => {
+  const [, argument, kind, resource] = /inequivalent arg '(.*?)' for (queue|exchange) '(.*)' in vhost/.exec(text) ?? []
+  if (argument !== undefined && kind !== undefined && resource !== undefined) {
+    return conflict(text, kind, resource, argument)
+  }
+  const [, size] = /message size (\d+) is larger than/.exec(text) ?? []
+  if (size !== undefined) return new Errors.MessageTooLarge({ message: text, size: Number(size) })
+  if (code === 403) return new Errors.AccessRefused({ message: `${text}. Check the user's permissions` })
+  if (code === 404) return new Errors.NotFound({ message: text })
+  return new Errors.OperationRefused({ message: text })
+}
+
+/** Reads the reply code and text with which RabbitMQ closes a channel. */
+export const refusal = (code: number, text: string): Errors.BrokerError => brokerError(reasonOf(code, printable(text)))
