@@ -1,0 +1,114 @@
+// Checks a Broker's options and fills in their defaults.
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import * as Redacted from "effect/Redacted"
+import * as Schedule from "effect/Schedule"
+import * as Cause from "effect/Cause"
+import type { ConnectionOptions } from "node:tls"
+import type * as Broker from "../../Broker.ts"
+import type { BrokerError } from "../../BrokerError.ts"
+import * as Check from "../options.ts"
+import { backoff } from "../runtime/backoff.ts"
+import type { Endpoint } from "../transport/transport.ts"
+import { type Address, parseUrls, reveal } from "./address.ts"
+
+export interface PublishSettings {
+  readonly confirm: boolean
+  readonly timeout: number
+  readonly waitForConnection: boolean
+}
+
+export interface Settings {
+  readonly endpoints: ReadonlyArray<Endpoint>
+  readonly name: string
+  readonly connectTimeout: number
+  readonly waitAtStart: number
+  readonly reconnect: Schedule.Schedule<unknown, BrokerError> | undefined
+  readonly declare: boolean
+  readonly publish: PublishSettings
+  readonly maxUnconfirmed: number
+  readonly depthInterval: number
+}
+
+export const reconnectSchedule = (options: Broker.BackoffOptions = {}): Schedule.Schedule<number, unknown> => {
+  const initial = Check.millis("initialDelay", options.initialDelay ?? 1000, 1)
+  const max = Check.millis("maxDelay", options.maxDelay ?? Math.max(initial, 30_000), 1)
+  const attempts = Check.integer("maxAttempts", options.maxAttempts ?? 0, 0) || Infinity
+  return Schedule.fromStepWithMetadata(
+    Effect.succeed(({ attempt }: Schedule.InputMetadata<unknown>) =>
+      attempt > attempts
+        ? Cause.done(attempt)
+        : Effect.map(Random.nextBetween(0.8, 1), (jitter): [number, Duration.Duration] => [
+            attempt,
+            Duration.millis(backoff(attempt - 1, initial, max) * jitter)
+          ])
+    )
+  )
+}
+
+export const publishSettings = (options: Broker.PublishDefaults, defaults: PublishSettings): PublishSettings => ({
+  confirm: options.confirm ?? defaults.confirm,
+  timeout: options.timeout === undefined ? defaults.timeout : Check.millis("timeout", options.timeout, 1),
+  waitForConnection:
+    options.whenDisconnected === undefined
+      ? defaults.waitForConnection
+      : Check.oneOf("whenDisconnected", options.whenDisconnected, ["fail", "wait"]) === "wait"
+})
+
+const tlsOf = (tls: Broker.Options<unknown>["tls"]): Redacted.Redacted<ConnectionOptions> => {
+  const { key, passphrase, ...rest } = typeof tls === "object" ? tls : {}
+  return Redacted.make({
+    ...rest,
+    ...(key && { key: reveal(key) }),
+    ...(passphrase && { passphrase: reveal(passphrase) })
+  })
+}
+
+const addressesOf = ({ host, url }: Broker.Options<unknown>): ReadonlyArray<Partial<Address> & { host: string }> => {
+  if (url !== undefined && host !== undefined) throw Check.invalid("host", "give either url or host")
+  if (url !== undefined) return parseUrls("url", url)
+  const hosts = [host ?? "localhost"].flat().map((name) => name.trim().replace(/^\[(.*)\]$/, "$1"))
+  // A URL in this place may hold a password, so it is not quoted.
+  if (
+    hosts.length === 0 ||
+    hosts.some((name) => !/^([^\s/@:,]+|[\da-f:.]*:[\da-f:.]*:[\da-f:.]*(%\w+)?)$/i.test(name))
+  ) {
+    throw Check.invalid("host", "expected a host name or an IP address, without a port. A whole URL goes in url")
+  }
+  return hosts.map((name) => ({ host: name }))
+}
+
+const endpointsOf = (options: Broker.Options<unknown>): ReadonlyArray<Endpoint> =>
+  addressesOf(options).map((address) => {
+    const secure = address.secure === true || Boolean(options.tls)
+    const heartbeat = options.heartbeat ?? (address.heartbeatSeconds ?? 10) * 1000
+    const password = options.password ?? address.password ?? "guest"
+    const external = Check.oneOf("auth", options.auth ?? "password", ["password", "certificate"]) === "certificate"
+    if (external && !secure) throw Check.invalid("auth", "a login by certificate needs TLS")
+    return {
+      host: address.host,
+      port: Check.integer("port", options.port ?? address.port ?? (secure ? 5671 : 5672), 1, 65535),
+      vhost: Check.shortString("vhost", options.vhost ?? address.vhost ?? "/"),
+      username: options.username ?? address.username ?? "guest",
+      password: Redacted.make(reveal(password)),
+      external,
+      tls: secure ? tlsOf(options.tls) : undefined,
+      heartbeatSeconds: Math.ceil(Check.millis("heartbeat", heartbeat, 0, 65_535_000) / 1000)
+    }
+  })
+
+export const settingsOf = (options: Broker.Options<unknown>): Settings => {
+  const { reconnect = true } = options
+  return {
+    endpoints: endpointsOf(options),
+    name: Check.shortString("name", options.name ?? "effect-rabbitmq"),
+    connectTimeout: Check.millis("connectTimeout", options.connectTimeout ?? 10_000, 1),
+    waitAtStart: Check.millis("waitAtStart", options.waitAtStart ?? 0, 0),
+    reconnect: reconnect === true ? reconnectSchedule() : reconnect || undefined,
+    declare: options.declare ?? true,
+    publish: publishSettings(options.publish ?? {}, { confirm: true, timeout: 10_000, waitForConnection: false }),
+    maxUnconfirmed: Check.integer("maxUnconfirmed", options.maxUnconfirmed ?? 1024, 1),
+    depthInterval: Check.millis("depthInterval", options.depthInterval ?? 15_000, 1)
+  }
+}

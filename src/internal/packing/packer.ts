@@ -1,0 +1,88 @@
+// Gathers the publishes of one turn of the event loop into packs. No item waits for a timer.
+import { randomUUID } from "node:crypto"
+import type * as WorkQueue from "../../WorkQueue.ts"
+import * as Table from "../format/table.ts"
+import type { Outbound } from "../publish/outbound.ts"
+import type { AnyOptions } from "../publish/prepare.ts"
+import type { Done, Request, Ticket } from "../publish/request.ts"
+import * as Format from "./format.ts"
+
+type Bounds = NonNullable<WorkQueue.Any["packing"]>
+
+const packable: ReadonlySet<string> = new Set(["messageId", "correlationId", "type"])
+
+/** An item has no room for other options, so a publish that sets one travels as an ordinary message. */
+export const isPackable = (options: AnyOptions): boolean =>
+  Object.entries(options).every(([name, value]) => value === undefined || packable.has(name))
+
+interface Slot extends Format.Item, Ticket {
+  readonly request: Request
+  done: Done | undefined
+}
+
+interface Pack {
+  readonly slots: Array<Slot>
+  size: number
+}
+
+const requestFor = ({ request }: Slot, slots: ReadonlyArray<Slot>, size: number): Request => {
+  if (slots.length === 1) return request
+  const { contentType, deliveryMode, timestamp } = request.message.properties
+  const headers = Table.encode({ [Format.VERSION_HEADER]: Format.VERSION, [Format.ITEM_TYPE_HEADER]: contentType })
+  const properties = { contentType: Format.CONTENT_TYPE, headers, deliveryMode, timestamp, messageId: randomUUID() }
+  return { ...request, message: { ...request.message, properties, body: Format.encode(slots, size) } }
+}
+
+export class Packer {
+  readonly #outbound: Outbound
+  /** A definition's bounds are an object of its own, so they tell its pack from another's. */
+  readonly #open = new Map<Bounds, Pack>()
+  #scheduled = false
+
+  constructor(outbound: Outbound) {
+    this.#outbound = outbound
+  }
+
+  add(bounds: Bounds, request: Request, traceparent: string | undefined, done: Done): Ticket {
+    const { body, properties } = request.message
+    const { correlationId, messageId, type } = properties
+    const slot: Slot = {
+      messageId,
+      correlationId,
+      type,
+      traceparent,
+      body,
+      request,
+      done,
+      cancel: () => (slot.done = undefined)
+    }
+    const size = Format.sizeOf(slot)
+    if ((this.#open.get(bounds)?.size ?? 0) + size > bounds.maxBytes) this.#send(bounds)
+    const pack = this.#open.get(bounds) ?? { slots: [], size: 0 }
+    this.#open.set(bounds, pack)
+    pack.size += size
+    if (pack.slots.push(slot) >= bounds.maxItems) this.#send(bounds)
+    else if (!this.#scheduled) {
+      this.#scheduled = true
+      setImmediate(() => {
+        this.#scheduled = false
+        this.flush()
+      })
+    }
+    return slot
+  }
+
+  flush(): void {
+    for (const bounds of Array.from(this.#open.keys())) this.#send(bounds)
+  }
+
+  #send(bounds: Bounds): void {
+    const pack = this.#open.get(bounds)
+    this.#open.delete(bounds)
+    const slots = pack?.slots.filter((slot) => slot.done !== undefined) ?? []
+    if (pack === undefined || slots[0] === undefined) return
+    this.#outbound.send(requestFor(slots[0], slots, pack.size), (failure) => {
+      for (const slot of slots) slot.done?.(failure)
+    })
+  }
+}

@@ -1,0 +1,62 @@
+// Everything that leaves through the publishing connection: applications' publishes, and consumers' copies.
+import type * as Effect from "effect/Effect"
+import type { BrokerError } from "../../BrokerError.ts"
+import { NotSent } from "../../PublishError.ts"
+import { Watch } from "../runtime/watch.ts"
+import { closed } from "../transport/errors.ts"
+import { Lane, type LaneOptions } from "./lane.ts"
+import type { Done, Request, Ticket } from "./request.ts"
+
+/** A connection has about 2,000 channels. Past this many lanes, idle ones give theirs up. */
+const MAX_IDLE_LANES = 256
+
+export class Outbound {
+  readonly #options: LaneOptions
+  readonly #lanes = new Map<string, Lane>()
+  readonly #watch = new Watch()
+  #closed: BrokerError | undefined
+
+  constructor(options: LaneOptions) {
+    this.#options = options
+  }
+
+  send(request: Request, done: Done): Ticket {
+    if (this.#closed !== undefined) {
+      done(new NotSent({ message: `it was not sent. ${this.#closed.message}`, cause: this.#closed }))
+      return { cancel: () => {} }
+    }
+    const { exchange } = request.message
+    return (this.#lanes.get(exchange) ?? this.#open(exchange)).send(request, done)
+  }
+
+  linkChanged(): void {
+    for (const lane of this.#lanes.values()) lane.linkChanged()
+    this.#watch.changed()
+  }
+
+  /** Waits until every publish has its answer, or none can come. */
+  get idle(): Effect.Effect<unknown> {
+    const { link } = this.#options
+    return this.#watch.until(
+      () =>
+        link.state._tag !== "Up" ||
+        link.state.blocked !== undefined ||
+        ![...this.#lanes.values()].some((lane) => lane.busy)
+    )
+  }
+
+  close(error: BrokerError): void {
+    this.#closed = error
+    for (const lane of this.#lanes.values()) lane.close(error)
+  }
+
+  #open(exchange: string): Lane {
+    for (const [name, lane] of this.#lanes) {
+      if (this.#lanes.size < MAX_IDLE_LANES) break
+      if (!lane.busy && this.#lanes.delete(name)) lane.close(closed())
+    }
+    const lane = new Lane(this.#options, () => this.#watch.changed())
+    this.#lanes.set(exchange, lane)
+    return lane
+  }
+}
