@@ -1,0 +1,39 @@
+// Merges the settlements of one channel into as few frames as is safe.
+import type { Settlement, Verdict } from "../transport/transport.ts"
+
+export class AckWindow {
+  /** Delivered and not decided, in rising order. */
+  readonly #open = new Set<number>()
+  #acked: Array<number> = []
+  #nacked: Array<Settlement> = []
+
+  open(tag: number): void {
+    this.#open.add(tag)
+  }
+
+  /** A tag that is not open is ignored: a second settlement would close the channel. */
+  decide(tag: number, verdict: Verdict): void {
+    if (!this.#open.delete(tag)) return
+    if (verdict === "ack") this.#acked.push(tag)
+    else this.#nacked.push({ verdict, tag, multiple: false })
+  }
+
+  /**
+   * Everything decided since the last call. Nacks come first, so that a merged ack does not cover them. Acks below the
+   * oldest open tag are one frame; those above it go singly, so a slow handler holds nothing up.
+   */
+  take(): Array<Settlement> {
+    const settlements = this.#nacked
+    const [oldest = Infinity] = this.#open
+    let highest = 0
+    let merged = 0
+    for (const tag of this.#acked) {
+      if (tag > oldest) settlements.push({ verdict: "ack", tag, multiple: false })
+      else [highest, merged] = [Math.max(highest, tag), merged + 1]
+    }
+    if (merged > 0) settlements.push({ verdict: "ack", tag: highest, multiple: merged > 1 })
+    this.#acked = []
+    this.#nacked = []
+    return settlements
+  }
+}

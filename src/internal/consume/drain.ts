@@ -1,0 +1,84 @@
+// A consumer's shutdown: cancel, hand back what has not started, wait for the handlers until the deadline, interrupt
+// the rest, flush the acks, close the channel.
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Option from "effect/Option"
+import { briefly } from "../runtime/grace.ts"
+import { cutOff } from "./outcome.ts"
+import type { Parts } from "./parts.ts"
+
+/** How long the finalizers of interrupted handlers are waited for. */
+const FINALIZER_MILLIS = 3000
+
+const MAX_NAMED = 100
+
+const cutShort = Effect.fnUntraced(function* (parts: Parts) {
+  const { handlers, queue, runtime, settings, settler, watch } = parts
+  const jobs = parts.jobs()
+  const names = jobs.slice(0, MAX_NAMED).map((job) => job.name)
+  if (jobs.length > 0) {
+    runtime.log(
+      Effect.logError(
+        `The consumer of "${queue.name}" did not drain in ${settings.drainTimeout} ms. These messages go back to ` +
+          `the queue, and may run again: ${names.join(", ")}${jobs.length > MAX_NAMED ? ` and ${jobs.length - MAX_NAMED} more` : ""}`
+      )
+    )
+  }
+  for (const job of jobs) if (job.stage === "settling") settler.giveUp(job)
+  for (const run of handlers.runs) run.stop("cutOff")
+  yield* briefly(
+    watch.until(() => handlers.runs.size === 0),
+    FINALIZER_MILLIS
+  )
+  for (const job of parts.jobs()) if (job.stage === "running") settler.settle(job, cutOff)
+  yield* briefly(watch.until(() => parts.jobs().length === 0))
+})
+
+export const drain: (parts: Parts) => Effect.Effect<void> = Effect.fnUntraced(function* (parts) {
+  const { core, handlers, settings, settler, subscription, watch } = parts
+  settler.stopping = true
+  subscription.setPrefetch(0)
+  // Whatever was to settle them has ended with the Stream.
+  if (parts.manual) for (const job of parts.jobs()) settler.settle(job, cutOff)
+  const idle = (): boolean =>
+    handlers.runs.size === 0 && [...subscription.sessions].every(({ jobs }) => jobs.size === 0)
+  // Without handlers there is nothing to wait for but copies, which get a moment even with a deadline of 0.
+  const deadline = handlers.runs.size > 0 ? settings.drainTimeout : Math.max(settings.drainTimeout, 100)
+  if (Option.isNone(yield* Effect.timeoutOption(watch.until(idle), deadline))) yield* cutShort(parts)
+  yield* briefly(core.watch.until(() => !subscription.cancelling))
+  // What arrived before the cancel took effect may be on its way back by copy.
+  if (parts.jobs().length > 0) yield* briefly(watch.until(() => parts.jobs().length === 0))
+  for (const job of parts.jobs()) settler.giveUp(job)
+})
+
+const RECHECK_MILLIS = 50
+
+/** The fibers that wait for this one to end, as far as can be told: itself, and those that have interrupted it. */
+const waiters: Effect.Effect<ReadonlySet<number>> = Effect.withFiber((fiber) =>
+  Effect.map(
+    Effect.exit(Effect.interruptible(Effect.void)),
+    (exit) => new Set([fiber.id, ...(Exit.isFailure(exit) ? Cause.interruptors(exit.cause) : [])])
+  )
+)
+
+/**
+ * Waits for the drain. A handler that stops its own consumer is waiting for this in turn, so once only such handlers
+ * are left, the drain finishes in the background.
+ */
+export const awaitDrain: (parts: Parts, finished: () => boolean) => Effect.Effect<void> = Effect.fnUntraced(function* (
+  parts,
+  finished
+) {
+  const { core, handlers, subscription } = parts
+  while (!finished()) {
+    const ids = yield* waiters
+    const runs = [...handlers.runs]
+    const onlyWaiters = runs.length > 0 && runs.every(({ fiber }) => fiber !== undefined && ids.has(fiber.id))
+    if (onlyWaiters && parts.jobs().every((job) => job.stage === "running") && !subscription.cancelling) {
+      for (const session of subscription.sessions) session.flush()
+      return
+    }
+    yield* briefly(core.watch.until(finished), RECHECK_MILLIS)
+  }
+}, Effect.uninterruptible)

@@ -1,0 +1,84 @@
+// Groups works by size or by time, and reads a batch handler's outcome for each message.
+import { isArrayNonEmpty, type NonEmptyArray } from "effect/Array"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
+import * as Stream from "effect/Stream"
+import type * as Consumer from "../../Consumer.ts"
+import { isFailure } from "../../Failure.ts"
+import type { Work } from "../consume/decode.ts"
+import type { Works } from "../consume/handler.ts"
+import { ofCause } from "../consume/outcome.ts"
+import type { Pipeline } from "../consume/pipeline.ts"
+import * as Check from "../options.ts"
+import { Fifo } from "../runtime/fifo.ts"
+import type { Timed } from "../runtime/runtime.ts"
+import { Watch } from "../runtime/watch.ts"
+
+export interface BatchSettings {
+  readonly size: number
+  readonly within: number
+}
+
+export const batchSettings = (options: Consumer.BatchOptions<never>): BatchSettings => {
+  const size = Check.integer("size", options.size, 1, 32_767)
+  if (options.prefetch !== undefined) Check.integer("prefetch (at least the batch size)", options.prefetch, size)
+  return { size, within: Check.millis("within", options.within, 0, 30 * 60_000) }
+}
+
+/** A batch is formed when a slot asks for it, so it is as full as can be by then. */
+export const batches = <A>(
+  pipeline: Pipeline<A>,
+  pull: Effect.Effect<NonEmptyArray<Work<A>>>,
+  { size, within }: BatchSettings
+): Stream.Stream<Works<A>> => {
+  const { runtime } = pipeline.parts
+  const waiting = new Fifo<{ readonly work: Work<A>; readonly since: number }>()
+  const watch = new Watch()
+  const timer: Timed = { deadline: 0, armed: undefined, expire: () => watch.changed() }
+
+  const accept = (works: ReadonlyArray<Work<A>>): void => {
+    const since = runtime.now()
+    dropEnded()
+    for (const work of works) waiting.push({ work, since })
+    watch.changed()
+  }
+
+  const dropEnded = (): void => {
+    while (waiting.peek()?.work.job.started === true) waiting.shift()?.work.onHandled?.()
+  }
+
+  const next = watch.until((): false | NonEmptyArray<Works<A>> => {
+    dropEnded()
+    const oldest = waiting.peek()
+    if (oldest === undefined) return false
+    // Nothing will join a suspect, which runs alone.
+    if (waiting.size < size && !oldest.work.job.alone && oldest.since + within - runtime.now() > 0.001) {
+      runtime.arm(timer, within, oldest.since)
+      return false
+    }
+    const batch = Array.from({ length: Math.min(size, waiting.size) }, () => waiting.shift()?.work).filter(
+      (work) => work !== undefined
+    )
+    return isArrayNonEmpty(batch) && [batch]
+  })
+
+  pipeline.keep(Effect.forever(Effect.map(pull, accept), { disableYield: true }))
+  return Stream.fromPull(Effect.succeed(next))
+}
+
+/** Takes what a batch handler gave: nothing, or one result for each message. */
+export const applyResults = <A>(works: Works<A>, results: Consumer.BatchResults): Effect.Effect<void> => {
+  if (!Array.isArray(results)) return Effect.void
+  if (results.length !== works.length) {
+    return Effect.die(new RangeError(`The batch handler gave ${results.length} results for ${works.length} messages`))
+  }
+  for (const [index, work] of works.entries()) {
+    const result: unknown = results[index]
+    if (isFailure(result)) work.outcome = ofCause(Cause.fail(result))
+    else if (Result.isResult(result) && Result.isFailure(result)) work.outcome = ofCause(Cause.fail(result.failure))
+    else if (Exit.isExit(result) && Exit.isFailure(result)) work.outcome = ofCause(result.cause)
+  }
+  return Effect.void
+}

@@ -1,0 +1,60 @@
+// Lets one work of each key through at a time. The others wait here, where they hold no slot.
+// Invariant: a key is in `busy` exactly while a work with that key is past this stage and not yet handled.
+import { isArrayNonEmpty, type NonEmptyArray } from "effect/Array"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import type * as Consumer from "../../Consumer.ts"
+import type { Work } from "../consume/decode.ts"
+import { ofCause } from "../consume/outcome.ts"
+import type { Pipeline } from "../consume/pipeline.ts"
+import { Fifo } from "../runtime/fifo.ts"
+import { Watch } from "../runtime/watch.ts"
+
+/** The default prefetch for each slot. Other keys get a slot only if the window reaches past a busy key's messages. */
+export const KEY_LOOKAHEAD: number = 16
+
+export const orderByKey = <A>(
+  pipeline: Pipeline<A>,
+  keyOf: Consumer.KeyOf<A>
+): Effect.Effect<NonEmptyArray<Work<A>>> => {
+  const busy = new Map<unknown, Fifo<Work<A>>>()
+  const ready = new Fifo<Work<A>>()
+  const watch = new Watch()
+
+  const release = (key: unknown, line: Fifo<Work<A>>): void => {
+    const work = line.shift()
+    if (work === undefined) return void busy.delete(key)
+    work.onHandled = () => release(key, line)
+    ready.push(work)
+    watch.changed()
+  }
+
+  const accept = (work: Work<A>): void => {
+    let key: unknown
+    try {
+      key = keyOf(work.body, work.delivery)
+      // Two equal objects would be two keys, and their messages would silently run side by side.
+      if (typeof key === "object" && key !== null) throw new TypeError("orderBy must give a string or a number")
+    } catch (error) {
+      return void pipeline.parts.settler.settle(work.job, ofCause(Cause.die(error)))
+    }
+    const waiting = busy.get(key)
+    const line = waiting ?? new Fifo<Work<A>>()
+    while (line.peek()?.job.live === false) line.shift()
+    line.push(work)
+    if (waiting !== undefined) return
+    busy.set(key, line)
+    release(key, line)
+  }
+
+  pipeline.keep(
+    Effect.forever(
+      Effect.map(pipeline.pull, (works) => works.forEach(accept)),
+      { disableYield: true }
+    )
+  )
+  return watch.until(() => {
+    const works = ready.takeAll()
+    return isArrayNonEmpty(works) && works
+  })
+}

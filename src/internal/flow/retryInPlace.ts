@@ -1,0 +1,44 @@
+// Tries a Transient failure again without giving up its slot or its key, so that nothing overtakes it.
+import { isArrayNonEmpty } from "effect/Array"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Schedule from "effect/Schedule"
+import type { Attempt, Works } from "../consume/handler.ts"
+import { cutOff } from "../consume/outcome.ts"
+import type { RunningConsumer } from "../consume/pipeline.ts"
+import type { Stage } from "../consume/worker.ts"
+import { MAX_DELAY_MILLIS } from "../format/delays.ts"
+import { summarize } from "../telemetry/causes.ts"
+
+export const retryInPlace =
+  (schedule: Schedule.Schedule<unknown, unknown>): Stage =>
+  <A>(next: Attempt<A>, { parts: { report, runtime, watch } }: RunningConsumer): Attempt<A> => {
+    const retry = Effect.fnUntraced(function* (works: Works<A>) {
+      const step = yield* Schedule.toStep(schedule)
+      while (true) {
+        const failed = works.filter(({ job, outcome }) => outcome?._tag === "Transient" && job.stage === "running")
+        if (!isArrayNonEmpty(failed)) return
+        const [{ job, outcome }] = failed
+        if (outcome?._tag !== "Transient") return
+        const decision = yield* Effect.exit(step(runtime.clock.currentTimeMillisUnsafe(), Cause.squash(outcome.cause)))
+        if (Exit.isFailure(decision)) return
+        // From here a drain or a pause hands them back like any that have not started.
+        for (const work of failed) [work.job.stage, work.outcome] = [work.job.live ? "taken" : "ended", cutOff]
+        if (job.origin.retiring) return
+        report.error(outcome.cause)
+        report.log(job, Effect.logWarning(`Message ${job.name} is tried again in place: ${summarize(outcome.cause)}`))
+        const asked = Effect.sleep(Math.min(Math.max(outcome.retryAfter ?? 0, 0), MAX_DELAY_MILLIS))
+        const wait = Effect.all([Effect.sleep(decision.value[1]), asked], { concurrency: 2 })
+        yield* Effect.raceFirst(
+          wait,
+          watch.until(() => job.started)
+        )
+        yield* next(failed)
+      }
+    })
+    return (works) =>
+      Effect.flatMapEager(next(works), () =>
+        works.some(({ outcome }) => outcome?._tag === "Transient") ? retry(works) : Effect.void
+      )
+  }
