@@ -1,12 +1,14 @@
 /** The connections to RabbitMQ, as a scoped service that reconnects by itself. */
+import type * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Redacted from "effect/Redacted"
 import type * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
 import type { ConnectionOptions } from "node:tls"
 import type { BrokerError } from "./BrokerError.ts"
+import { brokerConfig } from "./internal/config/broker.ts"
 import { assemble } from "./internal/connection/assemble.ts"
 import { Broker } from "./internal/connection/core.ts"
 import { reconnectSchedule } from "./internal/connection/settings.ts"
@@ -46,7 +48,7 @@ export interface PublishDefaults {
 export interface Options<R = never> {
   /** `amqp://user:password@host:5672/vhost`, or `amqps://`. With a list, the hosts are tried in turn. */
   readonly url?: Secret | ReadonlyArray<Secret> | undefined
-  /** One host or several, in place of `url`. Default: `localhost`. */
+  /** One host or several, in place of `url`. One written as `host:port` keeps that port. Default: `localhost`. */
   readonly host?: string | ReadonlyArray<string> | undefined
   /** Default: 5672, or 5671 with TLS. */
   readonly port?: number | undefined
@@ -109,3 +111,22 @@ export const make = <R = never>(
  */
 export const layer = <R = never>(options: Options<R> = {}): Layer.Layer<Broker, BrokerError, Exclude<R, Scope.Scope>> =>
   Layer.effect(Broker, make(options))
+
+/** The settings of `config` and `layerConfig`. A variable that is set beats the option that it stands for. */
+export interface ConfigOptions<R = never> extends Options<R> {
+  /** With `"AI_"`, each `AI_RABBITMQ_*` is read first, and the plain name where that is absent or blank. */
+  readonly prefix?: string | undefined
+}
+
+/** The options for `make` or `layer`, from `RABBITMQ_URL` and the other variables. A malformed one fails, by name. */
+export const config = <R = never>(options: ConfigOptions<R> = {}): Config.Config<Options<R>> => brokerConfig(options)
+
+/**
+ * `layer` with the options of `config`.
+ *
+ * @example `Broker.layerConfig({ prefix: "AI_", name: "ai-worker" })`
+ */
+export const layerConfig = <R = never>(
+  options: ConfigOptions<R> = {}
+): Layer.Layer<Broker, BrokerError | Config.ConfigError, Exclude<R, Scope.Scope>> =>
+  Layer.effect(Broker, Effect.flatMap(config(options), make))

@@ -1,5 +1,6 @@
 /** Consuming. A consumer runs until it is interrupted, and then drains. */
 import * as Arr from "effect/Array"
+import type * as Config from "effect/Config"
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -12,6 +13,7 @@ import type * as Stream from "effect/Stream"
 import type { BrokerError } from "./BrokerError.ts"
 import type { Delivery } from "./Delivery.ts"
 import type { Failure } from "./Failure.ts"
+import { consumerConfig } from "./internal/config/consumer.ts"
 import { type Broker, coreOf } from "./internal/connection/core.ts"
 import type { Invoke, Works } from "./internal/consume/handler.ts"
 import { manualStream } from "./internal/consume/manual.ts"
@@ -90,6 +92,15 @@ export interface BatchOptions<A = unknown> extends Options<A> {
   /** How long the first message of a batch waits for it to fill. */
   readonly within: Duration.Input
 }
+
+/**
+ * Settings from `RABBITMQ_CONSUMER_CONCURRENCY`, `_PREFETCH_COUNT` and `_CONSUMER_TAG`, over those given. With a
+ * `prefix`, the prefixed names are read first. Spread the result to add `orderBy`, or the size of a batch.
+ *
+ * @example `Consumer.config({ prefix: "RESIZE_", concurrency: 4, timeout: "30 seconds" })`
+ */
+export const config: (options?: Settings & { readonly prefix?: string | undefined }) => Config.Config<Settings> =
+  consumerConfig
 
 /** What a consumer needs: the Broker, and what its codec and its handler ask for. */
 export type Needs<R> = Broker | Exclude<R, Scope.Scope>

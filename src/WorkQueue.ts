@@ -1,8 +1,10 @@
 /** A queue's definition as a plain value, shared by those who publish to it and those who consume it. */
+import type * as Config from "effect/Config"
 import type * as Duration from "effect/Duration"
 import type * as Codec from "./Codec.ts"
 import type * as Exchange from "./Exchange.ts"
 import type { Headers } from "./Headers.ts"
+import { queueConfig } from "./internal/config/queue.ts"
 import { bodiesOf } from "./internal/format/bodies.ts"
 import { settingsOf } from "./internal/format/definition.ts"
 
@@ -125,3 +127,22 @@ export const external = <A, RD = never, RE = never>(
   name: string,
   options: Codec.Source<A, RD, RE> & Omit<Options, "arguments">
 ): WorkQueue<A, RD, RE> => ({ ...settingsOf(name, options, true), ...bodiesOf(options) })
+
+/** The settings of `config`. A variable that is set beats the option that it stands for. */
+export interface ConfigOptions extends Options {
+  /** With `"AI_"`, each `AI_RABBITMQ_*` is read first, and the plain name where that is absent or blank. */
+  readonly prefix?: string | undefined
+  /** Without it, `RABBITMQ_QUEUE` must be set. */
+  readonly name?: string | undefined
+  /** Defines the queue as `external` does. Default: false. */
+  readonly external?: boolean | undefined
+}
+
+/**
+ * A definition from `RABBITMQ_QUEUE`, `_EXCHANGE`, `_RETRY_DELAYS` and `_RETRY_JITTER`. A malformed one fails, by name.
+ *
+ * @example `WorkQueue.config({ prefix: "RESIZE_", name: "image_resize", schema: Job })`
+ */
+export const config = <A, RD = never, RE = never>(
+  options: Codec.Source<A, RD, RE> & ConfigOptions
+): Config.Config<WorkQueue<A, RD, RE>> => queueConfig(options, () => bodiesOf(options))

@@ -11,7 +11,7 @@ import type { BrokerError } from "../../BrokerError.ts"
 import * as Check from "../options.ts"
 import { backoff } from "../runtime/backoff.ts"
 import type { Endpoint } from "../transport/transport.ts"
-import { type Address, parseUrls, reveal } from "./address.ts"
+import { type Address, type Host, parseHosts, parseUrls, reveal } from "./address.ts"
 
 export interface PublishSettings {
   readonly confirm: boolean
@@ -58,25 +58,21 @@ export const publishSettings = (options: Broker.PublishDefaults, defaults: Publi
 
 const tlsOf = (tls: Broker.Options<unknown>["tls"]): Redacted.Redacted<ConnectionOptions> => {
   const { key, passphrase, ...rest } = typeof tls === "object" ? tls : {}
-  return Redacted.make({
-    ...rest,
-    ...(key && { key: reveal(key) }),
-    ...(passphrase && { passphrase: reveal(passphrase) })
-  })
+  const options = { ...rest, ...(key && { key: reveal(key) }), ...(passphrase && { passphrase: reveal(passphrase) }) }
+  // Node takes a path in `ca` for a list of no certificates, and then blames the broker's.
+  for (const field of ["ca", "cert", "key"] as const) {
+    if ([options[field] ?? []].flat().some((pem) => !pem.includes("-----BEGIN "))) {
+      throw Check.invalid(`tls.${field}`, "expected the text of a PEM file, not its path")
+    }
+  }
+  return Redacted.make(options)
 }
 
-const addressesOf = ({ host, url }: Broker.Options<unknown>): ReadonlyArray<Partial<Address> & { host: string }> => {
+const addressesOf = ({ host, port, url }: Broker.Options<unknown>): ReadonlyArray<Partial<Address> & Host> => {
   if (url !== undefined && host !== undefined) throw Check.invalid("host", "give either url or host")
-  if (url !== undefined) return parseUrls("url", url)
-  const hosts = [host ?? "localhost"].flat().map((name) => name.trim().replace(/^\[(.*)\]$/, "$1"))
-  // A URL in this place may hold a password, so it is not quoted.
-  if (
-    hosts.length === 0 ||
-    hosts.some((name) => !/^([^\s/@:,]+|[\da-f:.]*:[\da-f:.]*:[\da-f:.]*(%\w+)?)$/i.test(name))
-  ) {
-    throw Check.invalid("host", "expected a host name or an IP address, without a port. A whole URL goes in url")
-  }
-  return hosts.map((name) => ({ host: name }))
+  return url === undefined
+    ? parseHosts("host", host ?? "localhost").map((address) => ({ ...address, port: address.port ?? port }))
+    : parseUrls("url", url).map((address) => ({ ...address, port: port ?? address.port }))
 }
 
 const endpointsOf = (options: Broker.Options<unknown>): ReadonlyArray<Endpoint> =>
@@ -85,10 +81,12 @@ const endpointsOf = (options: Broker.Options<unknown>): ReadonlyArray<Endpoint> 
     const heartbeat = options.heartbeat ?? (address.heartbeatSeconds ?? 10) * 1000
     const password = options.password ?? address.password ?? "guest"
     const external = Check.oneOf("auth", options.auth ?? "password", ["password", "certificate"]) === "certificate"
-    if (external && !secure) throw Check.invalid("auth", "a login by certificate needs TLS")
+    if (external && !(typeof options.tls === "object" && (options.tls.cert ?? options.tls.pfx))) {
+      throw Check.invalid("auth", "a login by certificate needs tls.cert and tls.key, or tls.pfx")
+    }
     return {
       host: address.host,
-      port: Check.integer("port", options.port ?? address.port ?? (secure ? 5671 : 5672), 1, 65535),
+      port: Check.integer("port", address.port ?? (secure ? 5671 : 5672), 1, 65535),
       vhost: Check.shortString("vhost", options.vhost ?? address.vhost ?? "/"),
       username: options.username ?? address.username ?? "guest",
       password: Redacted.make(reveal(password)),
