@@ -47,7 +47,8 @@ export const make = <A>(options: {
 export const bytes: Codec<Uint8Array> = make({
   contentType: "application/octet-stream",
   encode: (body) => body,
-  decode: (body) => body
+  // A copy, so that a handler that works in place does not change what a retry or a dead letter holds.
+  decode: (body) => Buffer.from(body)
 })
 
 const exactText = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })

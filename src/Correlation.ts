@@ -24,8 +24,10 @@ export const withId: {
   self.pipe(Effect.provideService(Current, id), Effect.annotateLogs("correlationId", printable(id)))
 )
 
-/** The headers of an HTTP request, as Effect's and Node's servers give them. */
-export type HttpHeaders = Readonly<Record<string, string | ReadonlyArray<string> | undefined>>
+/** The headers of an HTTP request, as Effect's and Node's servers give them, or as the Fetch API's `Headers`. */
+export type HttpHeaders =
+  | Readonly<Record<string, string | ReadonlyArray<string> | undefined>>
+  | Iterable<readonly [string, string]>
 
 /**
  * The id in an HTTP request's `x-correlation-id`, or else its `x-request-id`, in any letter case. Where the request has
@@ -34,8 +36,9 @@ export type HttpHeaders = Readonly<Record<string, string | ReadonlyArray<string>
  * @example `route.pipe(Correlation.withId(Correlation.fromHeaders(request.headers)))`
  */
 export const fromHeaders = (headers: HttpHeaders): string => {
+  const entries = Symbol.iterator in headers ? [...headers] : Object.entries(headers)
   for (const wanted of ["x-correlation-id", "x-request-id"]) {
-    const [, value] = Object.entries(headers).find(([name]) => name.toLowerCase() === wanted) ?? []
+    const [, value] = entries.find(([name]) => name.toLowerCase() === wanted) ?? []
     const id = (typeof value === "string" ? value : value?.[0])?.trim()
     if (id !== "" && isShortString(id)) return id
   }

@@ -29,10 +29,10 @@ export interface Consumer {
   readonly queue: string
   readonly consumerTag: string
   readonly state: "subscribing" | "consuming" | "paused" | "stopping" | "failed"
-  /** Whether it is subscribed at the broker now. */
+  /** Whether it is subscribed at the broker now. The standby of a single active consumer is. */
   readonly consuming: boolean
   readonly pausedBy: "user" | "breaker" | undefined
-  /** Handlers that are running. */
+  /** Handlers that are running. `Consumer.stream` has none. */
   readonly inFlight: number
   /** Messages held unacked because the broker does not take their retry or dead-letter copy. */
   readonly stuck: number
@@ -108,7 +108,7 @@ const stateKey = ({ blocked, consumers, consuming, healthy, publishing }: Report
     blocked,
     publishing.state,
     consuming.state,
-    consumers.map(({ queue, state }) => [queue, state])
+    consumers.map(({ pausedBy, queue, state }) => [queue, state, pausedBy])
   ])
 
 /** The state now, and then each time that a connection, a consumer or `healthy` changes. A slow reader skips old ones. */

@@ -1,5 +1,6 @@
 // Queue depths, read from the broker and kept in the depth metric.
 import * as Effect from "effect/Effect"
+import * as Metric from "effect/Metric"
 import type { BrokerError } from "../../BrokerError.ts"
 import type * as WorkQueue from "../../WorkQueue.ts"
 import type { Core } from "../connection/core.ts"
@@ -21,16 +22,26 @@ export const inspect = (core: Core, queue: string): Effect.Effect<QueueState, Br
     })
   )
 
+const gaugeOf = (core: Core, queue: string): Metric.Gauge<number> =>
+  Metrics.depth({ broker: core.settings.name, queue })
+
+/** A depth that cannot be read leaves the metric, where its last value would pass for the present one. */
 export const measure = (core: Core, queue: string): Effect.Effect<QueueState, BrokerError> =>
-  Effect.tap(inspect(core, queue), ({ messages }) =>
-    Effect.contextWith((context) => Effect.sync(() => Metrics.depth({ queue }).updateUnsafe(messages, context)))
+  inspect(core, queue).pipe(
+    Effect.tap(({ messages }) => Metric.update(gaugeOf(core, queue), messages)),
+    Effect.tapError(() => Metric.remove(gaugeOf(core, queue)))
   )
 
 export const pollDepth = (core: Core, queue: WorkQueue.Any): Effect.Effect<void> => {
   const { depthInterval } = core.settings
   if (depthInterval === Infinity) return Effect.void
-  const unnamed = queue.deadLetter.policy === true && queue.deadLetter.queue === undefined
-  const names = unnamed ? [queue.name] : [queue.name, layoutOf(queue).deadLetterQueue]
-  const poll = Effect.forEach(names, (name) => Effect.ignore(measure(core, name)))
-  return Effect.forever(Effect.andThen(poll, Effect.sleep(depthInterval)))
+  const { declare, exchange, policy, queue: named } = queue.deadLetter
+  // The broker logs an error for each question about a queue that is not there.
+  const unknown = named === undefined && (policy === true || (declare === false && exchange !== undefined))
+  const names = unknown ? [queue.name] : [queue.name, layoutOf(queue).deadLetterQueue]
+  return Effect.forEach(names, (name) => Effect.ignore(measure(core, name))).pipe(
+    Effect.andThen(Effect.sleep(depthInterval)),
+    Effect.forever,
+    Effect.ensuring(Effect.forEach(names, (name) => Metric.remove(gaugeOf(core, name))))
+  )
 }

@@ -19,7 +19,7 @@ const counter =
 
 const gauge =
   (name: string, description: string) =>
-  (attributes: Labels): Handle =>
+  (attributes: Labels): Metric.Gauge<number> =>
     Metric.gauge(PREFIX + name, { description, attributes })
 
 const seconds =
@@ -35,7 +35,10 @@ export const deliveries: Family = counter("deliveries_total", "Deliveries, by qu
 export const handlerDuration: Family = seconds("handler_duration_seconds", "Time that a handler ran")
 export const inFlight: Family = gauge("handlers_in_flight", "Handlers that are running")
 export const paused: Family = gauge("consumers_paused", "Consumers that are paused, by hand or by their breaker")
-export const depth: Family = gauge("queue_depth", "Ready messages in a queue or a dead-letter queue")
+export const depth: (labels: Labels) => Metric.Gauge<number> = gauge(
+  "queue_depth",
+  "Ready messages in a queue or a dead-letter queue"
+)
 export const reconnects: Family = counter("reconnects_total", "Connections opened in place of a lost one")
 export const connected: Family = gauge("connection_up", "1 while the connection is open")
 export const blocked: Family = gauge("connection_blocked", "1 while a resource alarm blocks the connection")

@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as References from "effect/References"
 import * as Tracer from "effect/Tracer"
+import type { Link } from "../connection/link.ts"
 import type { Envelope } from "../transport/transport.ts"
 import { describe } from "./causes.ts"
 
@@ -28,25 +29,39 @@ export const toTraceparent = (span: Tracer.AnySpan): string =>
 
 export interface Operation {
   readonly type: "send" | "process"
+  /** The name of the definition. It names the span, because a routing key can hold an id. */
   readonly destination: string
+  readonly link?: Link | undefined
   readonly attributes?: Readonly<Record<string, unknown>> | undefined
+  /** The span in the message's own traceparent. It is the parent, unless the context has one. */
   readonly parent?: Tracer.AnySpan | undefined
   readonly links?: ReadonlyArray<Tracer.SpanLink> | undefined
+}
+
+const serverOf = (link: Link | undefined): Readonly<Record<string, unknown>> | undefined => {
+  if (link?.state._tag !== "Up") return undefined
+  const [, host, port] = /^\[?(.*?)\]?:(\d+)$/.exec(link.state.address) ?? []
+  return { "server.address": host, "server.port": Number(port) }
 }
 
 /** Gives no span where tracing is switched off, or where the tracer throws: a message does not fail for that. */
 export const start = (context: Context.Context<never>, operation: Operation): Tracer.Span | undefined => {
   if (!Context.get(context, References.TracerEnabled)) return undefined
-  const { destination, links, parent, type } = operation
-  const attributes = {
-    "messaging.system": "rabbitmq",
-    "messaging.operation.type": type,
-    "messaging.operation.name": type,
-    "messaging.destination.name": destination,
-    ...operation.attributes
+  const { destination, parent, type } = operation
+  const options: Tracer.SpanOptionsNoTrace = {
+    kind: type === "send" ? "producer" : "consumer",
+    parent: Context.getOrUndefined(context, Tracer.ParentSpan) ?? parent,
+    links: parent === undefined ? operation.links : [{ span: parent, attributes: {} }],
+    attributes: {
+      "messaging.system": "rabbitmq",
+      "messaging.operation.type": type,
+      "messaging.operation.name": type,
+      "messaging.destination.template": destination,
+      "messaging.destination.name": destination,
+      ...serverOf(operation.link),
+      ...operation.attributes
+    }
   }
-  const kind = type === "send" ? "producer" : "consumer"
-  const options = { kind, attributes, parent, links, root: type === "process" && parent === undefined } as const
   const made = Effect.runForkWith(context)(Effect.makeSpan(`${type} ${destination}`, options)).pollUnsafe()
   return made !== undefined && Exit.isSuccess(made) ? made.value : undefined
 }
@@ -66,9 +81,15 @@ export const end = (context: Context.Context<never>, span: Tracer.Span, exit: Ex
     span.end(timed ? Context.get(context, Clock.Clock).currentTimeNanosUnsafe() : 0n, exit)
   })
 
-export const annotate = (span: Tracer.Span, { body, properties, routingKey }: Envelope): void =>
+const destinationName = ({ exchange, routingKey }: Envelope, queue: string | undefined): string =>
+  [exchange, routingKey, queue !== routingKey && queue].filter(Boolean).join(":") || "amq.default"
+
+/** `queue` is the one that the message was consumed from. */
+export const annotate = (span: Tracer.Span, message: Envelope, queue?: string): void =>
   safely(() => {
+    const { body, properties, routingKey } = message
     const { correlationId, messageId } = properties
+    span.attribute("messaging.destination.name", destinationName(message, queue))
     if (routingKey !== "") span.attribute("messaging.rabbitmq.destination.routing_key", routingKey)
     if (messageId !== undefined) span.attribute("messaging.message.id", messageId)
     if (correlationId !== undefined) span.attribute("messaging.message.conversation_id", correlationId)
