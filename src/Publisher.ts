@@ -76,16 +76,19 @@ const send = <A, R>(
   encoded: Exit.Exit<Uint8Array, unknown>,
   options: AnyOptions
 ): Effect.Effect<string, PublishError> =>
-  Effect.callback((resume) => {
-    const ticket = sender.send(value, encoded, options, (reason, messageId) =>
-      resume(
-        reason === undefined
-          ? Effect.succeed(messageId)
-          : Effect.fail(new PublishError({ reason, destination: sender.destination }))
+  Effect.callback(
+    (resume) => {
+      const ticket = sender.send(value, encoded, options, (reason, messageId) =>
+        resume(
+          reason === undefined
+            ? Effect.succeed(messageId)
+            : Effect.fail(new PublishError({ reason, destination: sender.destination }))
+        )
       )
-    )
-    return Effect.sync(() => ticket?.cancel())
-  })
+      return Effect.sync(() => ticket?.cancel())
+    },
+    { blockedOn: sender }
+  )
 
 /**
  * Publishes one value, and gives its message id once the broker has confirmed that a queue holds it. The target is

@@ -23,7 +23,7 @@ export interface Core {
   readonly outbound: Outbound
   readonly packer: Packer
   readonly docket: Docket
-  /** Those that run, and those that failed and whose scope is still open. */
+  /** One that failed stays until another takes its queue, so that Health does not call the process well. */
   readonly consumers: Set<RunningConsumer>
 }
 

@@ -9,6 +9,7 @@ import * as References from "effect/References"
 import type * as Scope from "effect/Scope"
 import * as Tracer from "effect/Tracer"
 import * as Correlation from "../../Correlation.ts"
+import type { Link } from "../connection/link.ts"
 import { disarm, type Runtime, type Timed } from "../runtime/runtime.ts"
 import type { Watch } from "../runtime/watch.ts"
 import * as Metrics from "../telemetry/metrics.ts"
@@ -61,6 +62,7 @@ export class Handlers {
   readonly #settings: Settings
   readonly #runtime: Runtime
   readonly #watch: Watch
+  readonly #link: Link
   readonly #context: Context.Context<never>
   readonly #annotations: Readonly<Record<string, unknown>>
   readonly #exported: boolean
@@ -68,7 +70,8 @@ export class Handlers {
   readonly #duration: Metrics.Handle
   #busy = 0
 
-  constructor(queue: string, settings: Settings, runtime: Runtime, watch: Watch) {
+  constructor(queue: string, settings: Settings, runtime: Runtime, watch: Watch, link: Link) {
+    this.#link = link
     this.#queue = queue
     this.#settings = settings
     this.#runtime = runtime
@@ -176,10 +179,17 @@ export class Handlers {
     if (parent === undefined && !this.#exported) return undefined
     const attributes = {
       "messaging.rabbitmq.message.delivery_tag": tag,
-      "messaging.rabbitmq.message.retry_count": message.trail.retryCount
+      "effect_rabbitmq.retry_count": message.trail.retryCount
     }
-    const span = Tracing.start(this.#context, { type: "process", destination: this.#queue, parent, attributes })
-    if (span !== undefined) Tracing.annotate(span, { ...message, routingKey: message.trail.routingKey })
+    const span = Tracing.start(this.#context, {
+      type: "process",
+      destination: this.#queue,
+      link: this.#link,
+      parent,
+      attributes
+    })
+    const { exchange, routingKey } = message.trail
+    if (span !== undefined) Tracing.annotate(span, { ...message, exchange, routingKey }, this.#queue)
     return span
   }
 
@@ -190,6 +200,12 @@ export class Handlers {
       return span === undefined ? [] : [{ span, attributes: {} }]
     })
     const attributes = { "messaging.batch.message_count": jobs.length }
-    return Tracing.start(this.#context, { type: "process", destination: this.#queue, links, attributes })
+    return Tracing.start(this.#context, {
+      type: "process",
+      destination: this.#queue,
+      link: this.#link,
+      links,
+      attributes
+    })
   }
 }

@@ -37,7 +37,7 @@ export class Parts {
     this.core = core
     this.runtime = runtime
     this.manual = manual
-    this.handlers = new Handlers(queue.name, settings, runtime, this.watch)
+    this.handlers = new Handlers(queue.name, settings, runtime, this.watch, core.consuming)
     this.report = new Report(queue.name, runtime, (job) => this.handlers.contextOf(job))
     this.settler = new Settler(queue, core, runtime, this.report, this.watch)
     this.subscription = new Subscription({

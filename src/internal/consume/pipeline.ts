@@ -118,10 +118,12 @@ export const startPipeline: <A, R>(
     })
   }
 
+  for (const other of core.consumers)
+    if (other.failed && other.parts.queue.name === queue.name) core.consumers.delete(other)
   core.consumers.add(pipeline)
   yield* Effect.addFinalizer(() =>
     Effect.map(pipeline.stop, () => {
-      core.consumers.delete(pipeline)
+      if (!failed) core.consumers.delete(pipeline)
       core.watch.changed()
     })
   )

@@ -9,8 +9,10 @@ import type { Decision } from "./decide.ts"
 import type { Job } from "./job.ts"
 import type { Outcome } from "./outcome.ts"
 
+const fates = ["acked", "retried", "requeued", "dead_lettered", "handed_back", "isolated", "channel_lost"] as const
+
 /** How a delivery ended, as the metric's label. */
-export type Fate = "acked" | "retried" | "requeued" | "dead_lettered" | "handed_back" | "isolated" | "channel_lost"
+export type Fate = (typeof fates)[number]
 
 const QUIET_MILLIS = 1000
 
@@ -52,6 +54,7 @@ export class Report {
     this.#runtime = runtime
     this.#contextOf = contextOf
     this.#count = Metrics.byOutcome(Metrics.deliveries, { queue })
+    for (const fate of fates) this.#count(fate).updateUnsafe(0, runtime.context)
   }
 
   get lastError(): { readonly message: string; readonly at: Date } | undefined {

@@ -89,7 +89,10 @@ const bound = (exchange: string, queue: string, routingKey = queue, table: Heade
   exchange === "" ? {} : { bindings: [{ exchange, queue, routingKey, arguments: table }] }
 
 const subscription = (queue: string, binding: WorkQueue.BindingOptions): Array<Partial<Topology.Topology>> => {
-  const table = binding.headers === undefined ? {} : { "x-match": binding.match ?? "all", ...binding.headers }
+  // Without "-with-x" the broker skips such headers, and the binding matches everything.
+  const withX = Object.keys(binding.headers ?? {}).some((name) => name.startsWith("x-") && name !== "x-match")
+  const match = `${binding.match ?? "all"}${withX ? "-with-x" : ""}`
+  const table = binding.headers === undefined ? {} : { "x-match": match, ...binding.headers }
   const keys = binding.keys ?? [""]
   return [declared(binding.exchange), ...keys.map((key) => bound(nameOf(binding.exchange), queue, key, table))]
 }

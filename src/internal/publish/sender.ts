@@ -23,13 +23,15 @@ interface Meters {
 
 const meters = new Map<string, Meters>()
 
-const metersFor = (destination: string): Meters => {
-  const found = meters.get(destination) ?? {
-    count: Metrics.byOutcome(Metrics.publishes, { destination }),
-    duration: Metrics.confirmDuration({ destination })
-  }
-  meters.set(destination, found)
-  return found
+const metersFor = (destination: string, context: Context.Context<never>): Meters => {
+  const found = meters.get(destination)
+  if (found !== undefined) return found
+  const count = Metrics.byOutcome(Metrics.publishes, { destination })
+  // A series that is born at 1 hides its first event from a rate.
+  for (const outcome of Object.values(outcomes)) count(outcome).updateUnsafe(0, context)
+  const made = { count, duration: Metrics.confirmDuration({ destination }) }
+  meters.set(destination, made)
+  return made
 }
 
 const outcomes: Readonly<Record<Reason["_tag"], string>> = {
@@ -62,7 +64,7 @@ export class Sender<A, R> {
     this.destination = destinationOf(target)
     this.#target = target
     this.#context = context
-    this.#meters = metersFor(this.destination)
+    this.#meters = metersFor(this.destination, context)
     this.#traced = Context.getOrUndefined(context, Tracer.ParentSpan) !== undefined || Tracing.isExported(context)
     this.#correlationId = Context.get(context, Correlation.Current)
   }
@@ -72,7 +74,14 @@ export class Sender<A, R> {
     const { outbound, packer, runtime, settings } = this.core
     const target = this.#target
     const context = this.#context
-    const span = this.#traced ? Tracing.start(context, { type: "send", destination: this.destination }) : undefined
+    const span = this.#traced
+      ? Tracing.start(context, {
+          type: "send",
+          destination: this.destination,
+          link: this.core.publishing,
+          parent: Tracing.fromTraceparent(options.headers?.[Tracing.TRACEPARENT])
+        })
+      : undefined
     const traceparent = span && Tracing.toTraceparent(span)
     const started = runtime.now()
 

@@ -22,17 +22,20 @@ export class Watch {
 
   /** Waits until `read` gives something other than `false` or `undefined`. */
   until<A>(read: () => A | false | undefined): Effect.Effect<A> {
-    return Effect.callback<A>((resume) => {
-      const check = (): void => {
-        const value = read()
-        if (value === false || value === undefined) return
-        stop()
-        resume(Effect.succeed(value))
-      }
-      const stop = this.listen(check)
-      check()
-      return Effect.sync(stop)
-    })
+    return Effect.callback<A>(
+      (resume) => {
+        const check = (): void => {
+          const value = read()
+          if (value === false || value === undefined) return
+          stop()
+          resume(Effect.succeed(value))
+        }
+        const stop = this.listen(check)
+        check()
+        return Effect.sync(stop)
+      },
+      { blockedOn: this }
+    )
   }
 
   readonly #notify = (): void => {
