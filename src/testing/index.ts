@@ -1,0 +1,2 @@
+/** Tests publishers and consumers without RabbitMQ. */
+export * as MemoryBroker from "./MemoryBroker.ts"

@@ -1,0 +1,53 @@
+// Lets time pass until every message has got to where it stays.
+import * as Effect from "effect/Effect"
+import type { Core } from "../internal/connection/core.ts"
+import { realSleep } from "../internal/runtime/grace.ts"
+import { printable } from "../internal/telemetry/printable.ts"
+import type { MemoryTransport } from "../internal/transport/memory/connection.ts"
+import { isTestClock, nextWake } from "./clock.ts"
+
+/** Some timer that repeats for ever would keep a test going whose message is stuck. */
+const MAX_FRUITLESS_STEPS = 10_000
+
+const POLL_MILLIS = 5
+
+const stuck = (why: string): Effect.Effect<never> =>
+  Effect.die(new Error(`MemoryBroker.playOut cannot end: ${why}. MemoryBroker.idle and TestClock.adjust stop midway`))
+
+/** What is not over yet, in words. */
+const unfinished = ({ server }: MemoryTransport, { consumers, consuming, publishing }: Core): Array<string> => {
+  const queues = [...server.queues.values()]
+  // A consumer that is neither subscribed nor paused by hand comes back by itself, as after a breaker's cooldown.
+  const expected = [...consumers]
+    .filter(({ phase, valve }) => phase === "running" && valve.pausedBy !== "user")
+    .map(({ parts }) => parts.queue.name)
+  return [
+    ...queues
+      .filter((queue) => queue.unfinished || (queue.ready.size > 0 && expected.includes(queue.name)))
+      .map(({ name }) => `a message in "${printable(name)}"`),
+    ...([consuming, publishing].some(({ state }) => state._tag === "Down") ? ["a reconnect"] : [])
+  ]
+}
+
+export const playOut: (transport: MemoryTransport, core: Core, rest: Effect.Effect<void>) => Effect.Effect<void> =
+  Effect.fnUntraced(function* (transport, core, rest) {
+    const { clock } = core.runtime
+    let movements = 0
+    let fruitless = 0
+    yield* rest
+    for (let left; (left = unfinished(transport, core)).length > 0;) {
+      if (transport.downUntil === Infinity) return yield* stuck("the outage lasts until MemoryBroker.restore")
+      if (!isTestClock(clock)) {
+        yield* Effect.andThen(realSleep(POLL_MILLIS), rest)
+        continue
+      }
+      const before = movements
+      movements = [...transport.server.queues.values()].reduce((sum, queue) => sum + queue.movements, 0)
+      fruitless = movements === before ? fruitless + 1 : 0
+      const next = nextWake(clock)
+      if (next === Infinity || fruitless > MAX_FRUITLESS_STEPS) {
+        return yield* stuck(`time does nothing for ${left.join(" and ")}. Does a handler wait for ever?`)
+      }
+      yield* clock.setTime(next)
+    }
+  })
