@@ -67,8 +67,11 @@ export const vhostOn = Effect.fnUntraced(function* ({ admin, url: nodeUrl }: Hos
 
 export type Vhost = Effect.Success<ReturnType<typeof vhostOn>>
 
+/** The URL and the admin of the run's shared broker. */
+export const sharedNode = Effect.promise(locateSharedNode)
+
 /** An empty vhost on the run's shared broker, deleted when the test ends. */
-export const freshVhost = Effect.flatMap(Effect.promise(locateSharedNode), (node) =>
+export const freshVhost = Effect.flatMap(sharedNode, (node) =>
   Effect.acquireRelease(vhostOn(node), ({ name }) => Effect.promise(() => node.admin.deleteVhost(name)))
 )
 

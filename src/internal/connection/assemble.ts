@@ -4,6 +4,7 @@ import * as Exit from "effect/Exit"
 import * as Scope from "effect/Scope"
 import type { Options } from "../../Broker.ts"
 import type { BrokerError } from "../../BrokerError.ts"
+import { Alibi } from "../flow/alibi.ts"
 import { Docket } from "../flow/suspects.ts"
 import { checked } from "../options.ts"
 import { Packer } from "../packing/packer.ts"
@@ -60,7 +61,8 @@ export const assemble: <R>(
   const declarer = new Declarer(settings.declare)
   const outbound = new Outbound({ link: publishing, declarer, runtime, maxUnconfirmed: settings.maxUnconfirmed })
   const packer = new Packer(outbound)
-  const docket = new Docket(runtime)
+  const consumers: Core["consumers"] = new Set()
+  const docket = new Docket(runtime, new Alibi(consuming, watch, runtime), consumers)
   const core: Core = {
     settings,
     runtime,
@@ -71,7 +73,7 @@ export const assemble: <R>(
     outbound,
     packer,
     docket,
-    consumers: new Set()
+    consumers
   }
 
   watch.listen(() => outbound.linkChanged())
@@ -82,9 +84,8 @@ export const assemble: <R>(
   })
   // A forked consumer outlives the layer that was provided around its parent, so the Broker drains it.
   yield* Effect.addFinalizer(() => {
-    const consumers = [...core.consumers]
     for (const consumer of consumers) consumer.beginStop(closed())
-    return Effect.forEach(consumers, (consumer) => consumer.stop, { discard: true })
+    return Effect.forEach([...consumers], (consumer) => consumer.stop, { discard: true })
   })
   return { [CoreId]: core }
 })

@@ -12,9 +12,9 @@ import type { Watch } from "../runtime/watch.ts"
 import { describe } from "../telemetry/causes.ts"
 import * as Metrics from "../telemetry/metrics.ts"
 import { printable } from "../telemetry/printable.ts"
-import { addressOf, brokerError, closed } from "../transport/errors.ts"
+import { brokerError, closed } from "../transport/errors.ts"
 import type { Connection, Endpoint, Transport } from "../transport/transport.ts"
-import { reveal } from "./address.ts"
+import { formatHost, reveal } from "./address.ts"
 import { reconnectSchedule, type Settings } from "./settings.ts"
 
 export type LinkState =
@@ -51,11 +51,12 @@ const HELD_MILLIS = 5000
 
 const withCredentials = (
   endpoint: Endpoint,
-  credentials: LinkOptions["credentials"]
+  credentials: LinkOptions["credentials"],
+  timeout: number
 ): Effect.Effect<Endpoint, Errors.BrokerError> =>
   credentials === undefined
     ? Effect.succeed(endpoint)
-    : Effect.matchCauseEffect(credentials, {
+    : Effect.matchCauseEffect(Effect.timeout(credentials, timeout), {
         onSuccess: ({ password, username }) =>
           Effect.succeed({ ...endpoint, username, password: Redacted.make(reveal(password)) }),
         // Only the tag: the text of an error from a secret store may quote the secret.
@@ -108,17 +109,17 @@ export const makeLink: (options: LinkOptions) => Effect.Effect<Link, Errors.Brok
           (connection) => {
             if (ended !== undefined) return Effect.fail(ended)
             opened = connection
-            become({ _tag: "Up", connection, address: addressOf(endpoint) })
+            become({ _tag: "Up", connection, address: formatHost(endpoint) })
             return Effect.void
           }
         )
       })
 
     const attempt = (endpoint: Endpoint): Effect.Effect<void, Errors.BrokerError> =>
-      Effect.timeoutOrElse(Effect.flatMap(withCredentials(endpoint, credentials), connect), {
+      Effect.timeoutOrElse(connect(endpoint), {
         duration: settings.connectTimeout,
         orElse: () => {
-          const message = `Cannot reach RabbitMQ at ${addressOf(endpoint)}: no answer in ${settings.connectTimeout} ms`
+          const message = `Cannot reach RabbitMQ at ${formatHost(endpoint)}: no answer in ${settings.connectTimeout} ms`
           return state._tag === "Up" ? Effect.void : Effect.fail(brokerError(new Errors.Unreachable({ message })))
         }
       })
@@ -129,7 +130,9 @@ export const makeLink: (options: LinkOptions) => Effect.Effect<Link, Errors.Brok
       const errors: Array<Errors.BrokerError> = []
       for (const endpoint of [...endpoints.slice(nextHost), ...endpoints.slice(0, nextHost)]) {
         nextHost = (nextHost + 1) % endpoints.length
-        const result = yield* Effect.result(attempt(endpoint))
+        const result = yield* Effect.result(
+          Effect.flatMap(withCredentials(endpoint, credentials, settings.connectTimeout), attempt)
+        )
         if (result._tag === "Success") return
         errors.push(result.failure)
       }

@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import { briefly } from "../runtime/grace.ts"
+import type { Job } from "./job.ts"
 import { cutOff } from "./outcome.ts"
 import type { Parts } from "./parts.ts"
 
@@ -15,7 +16,7 @@ const MAX_NAMED = 100
 
 const cutShort = Effect.fnUntraced(function* (parts: Parts) {
   const { handlers, queue, runtime, settings, settler, watch } = parts
-  const jobs = parts.jobs()
+  const jobs = parts.jobs().filter((job) => job.stage === "running" || copiesDone(parts, [job]))
   const names = jobs.slice(0, MAX_NAMED).map((job) => job.name)
   if (jobs.length > 0) {
     runtime.log(
@@ -25,15 +26,19 @@ const cutShort = Effect.fnUntraced(function* (parts: Parts) {
       )
     )
   }
-  for (const job of jobs) if (job.stage === "settling") settler.giveUp(job)
   for (const run of handlers.runs) run.stop("cutOff")
   yield* briefly(
     watch.until(() => handlers.runs.size === 0),
     FINALIZER_MILLIS
   )
   for (const job of parts.jobs()) if (job.stage === "running") settler.settle(job, cutOff)
-  yield* briefly(watch.until(() => parts.jobs().length === 0))
 })
+
+/** Handing a message back while its copy is on the way makes two of it. No use waiting for a copy that cannot go. */
+const copiesDone = ({ core, settler }: Parts, jobs: ReadonlyArray<Job>): boolean => {
+  const { state } = core.publishing
+  return state._tag !== "Up" || state.blocked !== undefined || jobs.every((job) => settler.copier.stuck.has(job))
+}
 
 export const drain: (parts: Parts) => Effect.Effect<void> = Effect.fnUntraced(function* (parts) {
   const { core, handlers, settings, settler, subscription, watch } = parts
@@ -43,12 +48,9 @@ export const drain: (parts: Parts) => Effect.Effect<void> = Effect.fnUntraced(fu
   if (parts.manual) for (const job of parts.jobs()) settler.settle(job, cutOff)
   const idle = (): boolean =>
     handlers.runs.size === 0 && [...subscription.sessions].every(({ jobs }) => jobs.size === 0)
-  // Without handlers there is nothing to wait for but copies, which get a moment even with a deadline of 0.
-  const deadline = handlers.runs.size > 0 ? settings.drainTimeout : Math.max(settings.drainTimeout, 100)
-  if (Option.isNone(yield* Effect.timeoutOption(watch.until(idle), deadline))) yield* cutShort(parts)
+  if (Option.isNone(yield* Effect.timeoutOption(watch.until(idle), settings.drainTimeout))) yield* cutShort(parts)
   yield* briefly(core.watch.until(() => !subscription.cancelling))
-  // What arrived before the cancel took effect may be on its way back by copy.
-  if (parts.jobs().length > 0) yield* briefly(watch.until(() => parts.jobs().length === 0))
+  yield* briefly(watch.until(() => copiesDone(parts, parts.jobs())))
   for (const job of parts.jobs()) settler.giveUp(job)
 })
 

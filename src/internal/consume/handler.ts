@@ -133,12 +133,15 @@ export class Handlers {
       if (exit === undefined) {
         this.#busy = 0
         if (run.armed === undefined) runtime.arm(run, this.#settings.timeout, run.startedAt)
-        return Effect.callback((resume) => {
-          fiber.addObserver((later) => {
-            this.#finish(run, works, later, span)
-            resume(Effect.void)
-          })
-        })
+        return Effect.callback(
+          (resume) => {
+            fiber.addObserver((later) => {
+              this.#finish(run, works, later, span)
+              resume(Effect.void)
+            })
+          },
+          { blockedOn: fiber }
+        )
       }
       this.#busy += this.#finish(run, works, exit, span)
       if (this.#busy < MAX_BUSY_MILLIS) return Effect.void

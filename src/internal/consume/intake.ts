@@ -13,8 +13,13 @@ const CHUNK_BYTES = 256 * 1024
 export class Intake {
   readonly #jobs = new Fifo<Job>()
   readonly #watch = new Watch()
-  #held = false
+  readonly #held: () => boolean
   #alone: Job | undefined
+
+  /** While `held`, only a job given to `pushAlone` comes out. */
+  constructor(held: () => boolean) {
+    this.#held = held
+  }
 
   push(job: Job): void {
     // Jobs of a lost channel leave from the front, even while every handler is busy and nothing is pulled.
@@ -23,9 +28,8 @@ export class Intake {
     this.#watch.changed()
   }
 
-  /** While held, only a job given to `pushAlone` comes out. */
-  hold(held: boolean): void {
-    this.#held = held
+  /** To be called when it is no longer held. */
+  wake(): void {
     this.#watch.changed()
   }
 
@@ -51,6 +55,6 @@ export class Intake {
   })
 
   #next(): Job | undefined {
-    return this.#held ? undefined : this.#jobs.shift()
+    return this.#held() ? undefined : this.#jobs.shift()
   }
 }

@@ -24,7 +24,7 @@ export class Parts {
   readonly manual: boolean
   /** Changes whenever a handler ends, or a job starts to settle or ends. */
   readonly watch: Watch = new Watch()
-  readonly intake: Intake = new Intake()
+  readonly intake: Intake = new Intake(() => this.core.docket.holds(this))
   readonly handlers: Handlers
   readonly report: Report
   readonly settler: Settler

@@ -2,11 +2,11 @@
 import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Random from "effect/Random"
-import { randomUUID } from "node:crypto"
 import type { Headers } from "../../Headers.ts"
 import type { Reason } from "../../PublishError.ts"
 import type * as WorkQueue from "../../WorkQueue.ts"
 import type { Core } from "../connection/core.ts"
+import { markAt } from "../flow/alibi.ts"
 import { annotationMarks, copyOf, type DeadReason, deathMarks, trailMarks } from "../format/copy.ts"
 import { type Layout, layoutOf, type Route } from "../format/layout.ts"
 import type { Trail } from "../format/message.ts"
@@ -80,7 +80,7 @@ export class Settler {
   /** Sends a suspect to the back of its queue with a new mark, which sets the broker's count back to nothing. */
   mark(job: Job): void {
     if (this.#claim(job))
-      this.#copy(job, this.#layout.home, { ...job.message.trail, suspect: randomUUID() }, "isolated")
+      this.#copy(job, this.#layout.home, { ...job.message.trail, suspect: markAt(this.#now()) }, "isolated")
   }
 
   /** Hands a job back by nack, whatever it was doing. */

@@ -4,59 +4,61 @@
 // A suspect is marked by a confirmed copy, which sets its count to nothing. Marked ones then run one at a time, in the
 // whole Broker, with nothing else running in their consumer. One that waits while another kills the process is charged
 // too, so before any runs, every other charged one is marked afresh. Only a message that is running gets past a count
-// of one.
+// of one, and from there on the Broker's other consumers start nothing beside it either.
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
-import type { BrokerError } from "../../BrokerError.ts"
 import type { Job } from "../consume/job.ts"
 import type { Parts } from "../consume/parts.ts"
+import type { RunningConsumer } from "../consume/pipeline.ts"
 import { briefly, realSleep } from "../runtime/grace.ts"
 import type { Runtime } from "../runtime/runtime.ts"
+import type { Alibi } from "./alibi.ts"
 
 const SUSPECT_AT = 3
+const STOP_ALL_AT = 2
 const CONVICT_AT = 4
 
 /** Long enough for the other consumers of a process that has just started to get their own suspects. */
 const GATHER_MILLIS = 250
 
-/** Whoever settles by hand may be waiting for more messages first. */
-const MANUAL_PATIENCE_MILLIS = 5000
+/** For handlers that may never end: those of other queues, and a user who settles by hand and waits for more first. */
+const PATIENCE_MILLIS = 5000
 
-/** An event loop that stands still for this long can miss two heartbeats of the shortest kind. */
-const STALL_MILLIS = 1500
+/** The suspect's handler may be waiting for another queue of this process. */
+const MAX_STOP_ALL_MILLIS = 60_000
 
-const MAX_PARDONS = 10_000
+type Case = readonly [Job, Parts]
 
-const runAlone = Effect.fnUntraced(function* (job: Job, parts: Parts) {
-  const { handlers, intake, manual, subscription, watch } = parts
-  const until = (done: () => boolean): Effect.Effect<unknown> =>
-    manual ? briefly(watch.until(done), MANUAL_PATIENCE_MILLIS) : watch.until(done)
-  const none = (...stages: ReadonlyArray<Job["stage"]>): boolean =>
-    job.started || !parts.jobs().some(({ stage }) => stages.includes(stage))
+const countOf = (job: Job): number => job.message.trail.deliveryCount
 
-  intake.hold(true)
-  yield* until(() => job.started || (handlers.runs.size === 0 && none("taken", "running")))
-  // A crash before their acks would repeat finished work, and double what was just copied.
-  yield* briefly(watch.until(() => none("settling")))
+const hasNone = (parts: Parts, ...stages: ReadonlyArray<Job["stage"]>): boolean =>
+  !parts.jobs().some(({ stage }) => stages.includes(stage))
+
+const flush = ({ subscription }: Parts): void => {
   for (const session of subscription.sessions) session.flush()
-  intake.pushAlone(job)
-  yield* until(() => job.stage === "settling" || !job.live)
-  intake.hold(false)
-})
+}
 
 export class Docket {
   readonly #runtime: Runtime
+  readonly #alibi: Alibi
+  readonly #consumers: ReadonlySet<RunningConsumer>
   readonly #fresh = new Map<Job, Parts>()
   readonly #charged = new Map<Job, Parts>()
   readonly #remarking = new Map<Job, Parts>()
-  /** The marks of suspects that this process lost to an outage and outlived. */
-  readonly #pardons = new Set<string>()
+  /** The suspects for which every consumer stands still. */
+  readonly #grave = new Set<Job>()
+  #held: Parts | undefined
   #state: "idle" | "choosing" | "running" = "idle"
-  #lastTick = 0
-  #stalled = false
 
-  constructor(runtime: Runtime) {
+  constructor(runtime: Runtime, alibi: Alibi, consumers: ReadonlySet<RunningConsumer>) {
     this.#runtime = runtime
+    this.#alibi = alibi
+    this.#consumers = consumers
+  }
+
+  /** Whether a consumer must start nothing but the suspect that it is given. */
+  holds(parts: Parts): boolean {
+    return this.#held === parts || this.#grave.size > 0
   }
 
   /** False for a job that is under no suspicion, and goes its usual way. */
@@ -66,45 +68,39 @@ export class Docket {
       if (deliveryCount < SUSPECT_AT) return false
       parts.report.suspected(job)
       parts.settler.mark(job)
-    } else if (deliveryCount > 0 && this.#pardons.delete(suspect)) {
+    } else if (deliveryCount > 0 && this.#alibi.covers(suspect)) {
       this.#remark(job, parts)
     } else if (deliveryCount >= CONVICT_AT) {
       const text = `Run alone, it was left unsettled ${deliveryCount} times: the process died, or stopped answering the broker`
       parts.settler.settle(job, { _tag: "Crashed", cause: Cause.fail(new Error(text)) })
+    } else if (deliveryCount > 0 && this.#state === "running") {
+      this.#remark(job, parts)
     } else {
-      job.onEnd((_, loss) => this.#ended(job, suspect, loss))
-      if (deliveryCount > 0 && this.#state === "running") this.#remark(job, parts)
-      else (deliveryCount > 0 ? this.#charged : this.#fresh).set(job, parts)
+      const waiting = deliveryCount > 0 ? this.#charged : this.#fresh
+      waiting.set(job, parts)
+      if (deliveryCount >= STOP_ALL_AT) this.#grave.add(job)
+      job.onEnd(() => {
+        waiting.delete(job)
+        this.#release(job)
+      })
       if (this.#state === "idle") this.#runtime.fork(this.#hearAll())
     }
     return true
   }
 
-  #ended(job: Job, mark: string, loss: BrokerError | undefined): void {
-    this.#fresh.delete(job)
-    this.#charged.delete(job)
-    if (loss?.reason._tag !== "ConnectionLost" || this.#tick()) return
-    this.#pardons.add(mark)
-    for (const oldest of this.#pardons) if (this.#pardons.size <= MAX_PARDONS || !this.#pardons.delete(oldest)) break
-  }
-
-  /** Whether the event loop has stood still since this suspect's turn began, which may be what cut the connection. */
-  #tick(): boolean {
-    const now = performance.now()
-    this.#stalled ||= now - this.#lastTick > STALL_MILLIS
-    this.#lastTick = now
-    return this.#stalled
+  #release(job: Job): void {
+    if (this.#grave.delete(job)) for (const { parts } of this.#consumers) parts.intake.wake()
   }
 
   #remark(job: Job, parts: Parts): void {
     this.#remarking.set(job, parts)
     job.onEnd(() => this.#remarking.delete(job))
+    this.#release(job)
     parts.settler.mark(job)
   }
 
-  #choose(): readonly [Job, Parts] | undefined {
-    const count = ([job]: readonly [Job, Parts]): number => job.message.trail.deliveryCount
-    const [chosen, ...others] = [...this.#charged].toSorted((a, b) => count(b) - count(a))
+  #choose(): Case | undefined {
+    const [chosen, ...others] = [...this.#charged].toSorted(([a], [b]) => countOf(b) - countOf(a))
     this.#charged.clear()
     for (const [job, parts] of others) this.#remark(job, parts)
     const [next = undefined] = chosen === undefined ? this.#fresh : [chosen]
@@ -114,22 +110,46 @@ export class Docket {
 
   #hearAll(): Effect.Effect<void> {
     this.#state = "choosing"
-    this.#lastTick = performance.now()
-    const ticker = setInterval(() => this.#tick(), STALL_MILLIS / 4).unref()
     return Effect.gen({ self: this }, function* () {
       yield* realSleep(GATHER_MILLIS)
-      for (let next; (next = this.#choose()) !== undefined;) {
+      for (let next; (next = this.#choose()) !== undefined; this.#state = "choosing") {
         this.#state = "running"
-        this.#stalled = false
-        for (const [job, { subscription, watch }] of this.#remarking) {
-          yield* watch.until(() => !job.live)
-          for (const session of subscription.sessions) session.flush()
+        for (const [job, parts] of this.#remarking) {
+          yield* briefly(
+            parts.watch.until(() => !job.live),
+            PATIENCE_MILLIS
+          )
+          flush(parts)
+          if (job.live) break
         }
-        if (next[0].message.trail.deliveryCount > 0) yield* realSleep(GATHER_MILLIS)
-        yield* runAlone(...next)
-        this.#state = "choosing"
+        if (countOf(next[0]) > 0) yield* realSleep(GATHER_MILLIS)
+        yield* this.#runAlone(next)
       }
       this.#state = "idle"
-    }).pipe(Effect.ensuring(Effect.sync(() => clearInterval(ticker))))
+    }).pipe(this.#alibi.watching)
+  }
+
+  #runAlone([job, parts]: Case): Effect.Effect<void> {
+    const until = (on: Parts, done: () => boolean): Effect.Effect<unknown> =>
+      on.manual || on !== parts ? briefly(on.watch.until(done), PATIENCE_MILLIS) : on.watch.until(done)
+    // A crash before their acks would repeat finished work, and double what was just copied.
+    const quiet = (on: Parts): Effect.Effect<void> =>
+      until(on, () => job.started || (on.handlers.runs.size === 0 && hasNone(on, "taken", "running"))).pipe(
+        Effect.andThen(briefly(on.watch.until(() => job.started || hasNone(on, "settling")))),
+        Effect.map(() => flush(on))
+      )
+    const handled = until(parts, () => job.stage === "settling" || !job.live)
+
+    return Effect.gen({ self: this }, function* () {
+      this.#held = parts
+      const affected = this.#grave.has(job) ? [...this.#consumers].map((consumer) => consumer.parts) : [parts]
+      yield* Effect.forEach(affected, quiet, { concurrency: "unbounded", discard: true })
+      parts.intake.pushAlone(job)
+      if (this.#grave.has(job)) yield* briefly(handled, MAX_STOP_ALL_MILLIS)
+      this.#release(job)
+      yield* handled
+      this.#held = undefined
+      parts.intake.wake()
+    })
   }
 }

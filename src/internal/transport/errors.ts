@@ -1,7 +1,6 @@
 // The words for what a broker refuses, shared by the transports.
 import * as Errors from "../../BrokerError.ts"
 import { printable } from "../telemetry/printable.ts"
-import type { Endpoint } from "./transport.ts"
 
 export const brokerError = (reason: Errors.Reason): Errors.BrokerError => new Errors.BrokerError({ reason })
 
@@ -10,9 +9,6 @@ export const connectionLost = (message: string): Errors.BrokerError =>
 
 export const closed = (): Errors.BrokerError =>
   brokerError(new Errors.Closed({ message: "The Broker is closed. Use it only inside the scope of its layer" }))
-
-/** An endpoint without its credentials. */
-export const addressOf = ({ host, port }: Endpoint): string => `${host.includes(":") ? `[${host}]` : host}:${port}`
 
 const conflict = (text: string, kind: string, resource: string, argument: string): Errors.Reason =>
   new Errors.Conflict({

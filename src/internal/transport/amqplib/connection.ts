@@ -2,7 +2,8 @@ import * as Amqp from "amqplib"
 import * as Effect from "effect/Effect"
 import * as Redacted from "effect/Redacted"
 import type { BrokerError } from "../../../BrokerError.ts"
-import { addressOf, connectionLost } from "../errors.ts"
+import { formatHost } from "../../connection/address.ts"
+import { connectionLost } from "../errors.ts"
 import type { Channel, Connection, ConnectOptions, Transport } from "../transport.ts"
 import { goodbye, type OpenChannel, wrapChannel } from "./channel.ts"
 import { channelError, connectError } from "./errors.ts"
@@ -40,7 +41,7 @@ const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, optio
 
   const end = (cause?: Error): void => {
     if (ended !== undefined) return
-    const address = addressOf(options.endpoint)
+    const address = formatHost(options.endpoint)
     ended = connectionLost(`The connection to ${address} ended: ${cause?.message ?? "closed by this process"}`)
     options.onEnd(ended)
     for (const channel of channels) channel.end(ended)

@@ -1,7 +1,8 @@
 // amqplib reports most failures only as text. None of it holds a password.
 import * as Errors from "../../../BrokerError.ts"
 import { printable } from "../../telemetry/printable.ts"
-import { addressOf, brokerError, refusal } from "../errors.ts"
+import { formatHost } from "../../connection/address.ts"
+import { brokerError, refusal } from "../errors.ts"
 import type { Endpoint } from "../transport.ts"
 
 type AmqpError = Error & { readonly code?: unknown }
@@ -9,7 +10,7 @@ type AmqpError = Error & { readonly code?: unknown }
 const TLS_CODE = /CERT|^ERR_(TLS|SSL|OSSL)|^UNABLE_TO_|^INVALID_(CA|PURPOSE)|^EPROTO$/
 
 const connectReason = (endpoint: Endpoint, error: AmqpError): Errors.Reason => {
-  const address = addressOf(endpoint)
+  const address = formatHost(endpoint)
   // When every address of a name refuses, Node throws an AggregateError that has a code and no message.
   const detail = printable(error.message || String(error.code))
   if (/^Handshake terminated by server: 403|^SASL mechanism/.test(detail)) {
