@@ -1,4 +1,5 @@
 /** Publishing. By default a message is persistent, mandatory and confirmed, with a deadline, an id and a timestamp. */
+import * as Cause from "effect/Cause"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Exit from "effect/Exit"
@@ -161,6 +162,7 @@ export const sink = <A, R>(
     withBulk(target, options, (bulk) =>
       upstream.pipe(
         Effect.flatMap((values) => bulk.offer(values)),
+        Effect.flatMap(() => (bulk.failed ? Cause.done() : Effect.void)),
         Effect.forever({ disableYield: true }),
         Pull.catchDone(() => Effect.void),
         Effect.raceFirst(bulk.firstFailure)

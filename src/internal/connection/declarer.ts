@@ -1,9 +1,10 @@
 // Declares topologies, and knows which ones publishers may take for granted.
 import * as Effect from "effect/Effect"
 import { constVoid } from "effect/Function"
-import type { BrokerError } from "../../BrokerError.ts"
+import { AccessRefused, type BrokerError } from "../../BrokerError.ts"
 import type { Topology } from "../../Topology.ts"
 import { keyOf } from "../format/layout.ts"
+import { brokerError } from "../transport/errors.ts"
 import type { Channel, Connection } from "../transport/transport.ts"
 
 /** A refusal ends a channel, so whatever can be refused gets one of its own. */
@@ -25,6 +26,11 @@ export const declareOn = (channel: Channel, topology: Topology): Effect.Effect<v
     ],
     { discard: true }
   )
+
+const withRemedy = (error: BrokerError): BrokerError =>
+  error.reason._tag === "AccessRefused"
+    ? brokerError(new AccessRefused({ message: `${error.message}, or use ready-made queues with declare: false` }))
+    : error
 
 export class Declarer {
   /** False where the Broker has declaring switched off. */
@@ -55,7 +61,10 @@ export class Declarer {
 
   declare(connection: Connection, topology: Topology): Effect.Effect<void, BrokerError> {
     return Effect.map(
-      withChannel(connection, (channel) => declareOn(channel, topology)),
+      Effect.mapError(
+        withChannel(connection, (channel) => declareOn(channel, topology)),
+        withRemedy
+      ),
       () => void this.#known.set(keyOf(topology), ++this.#declarations)
     )
   }

@@ -9,14 +9,14 @@ import type { Core } from "../connection/core.ts"
 import { markAt } from "../flow/alibi.ts"
 import { annotationMarks, copyOf, type DeadReason, deathMarks, trailMarks } from "../format/copy.ts"
 import { type Layout, layoutOf, type Route } from "../format/layout.ts"
-import type { Trail } from "../format/message.ts"
+import { hasSoundDeaths, type Trail } from "../format/message.ts"
 import type { Runtime } from "../runtime/runtime.ts"
 import type { Watch } from "../runtime/watch.ts"
 import { Copier, type Order } from "./copier.ts"
 import { decide } from "./decide.ts"
 import type { Job } from "./job.ts"
 import type { Outcome } from "./outcome.ts"
-import { rejecter } from "./rejecter.ts"
+import { type Patrol, patrol } from "./patrol.ts"
 import type { Fate, Report } from "./report.ts"
 
 export class Settler {
@@ -29,12 +29,12 @@ export class Settler {
   readonly #report: Report
   readonly #watch: Watch
   readonly #random: Random.Random
-  readonly #reject: (job: Job) => void
+  readonly #patrol: Patrol
   readonly #safeToReject: boolean
 
   constructor(queue: WorkQueue.Any, core: Core, runtime: Runtime, report: Report, watch: Watch) {
     const layout = layoutOf(queue)
-    const topology = core.declarer.needed(layout.deadLetters?.topology)
+    const topology = core.declarer.needed(layout.home.topology)
     this.#queue = queue
     this.#layout = layout
     this.#runtime = runtime
@@ -42,7 +42,7 @@ export class Settler {
     this.#watch = watch
     this.#random = Context.get(runtime.context, Random.Random)
     this.copier = new Copier(core.outbound, runtime, report, () => core.watch.changed())
-    this.#reject = rejecter(core, runtime, topology)
+    this.#patrol = patrol(core, runtime, topology)
     // Only declaring a queue shows that it has the arguments that make a nack safe.
     this.#safeToReject = layout.safeToReject && (topology !== undefined || layout.deadLetters === undefined)
   }
@@ -103,14 +103,15 @@ export class Settler {
         ? this.#layout.retry(trail.retryCount, this.#random.nextDoubleUnsafe())
         : this.#layout.delay(after)
     const firstFailedAt = this.#queue.deadLetter.annotated ? (trail.firstFailedAt ?? this.#now()) : undefined
-    this.#copy(job, route, { ...trail, retryCount: trail.retryCount + 1, suspect: undefined, firstFailedAt }, "retried")
+    const next = { ...trail, retryCount: trail.retryCount + 1, suspect: undefined, firstFailedAt }
+    this.#patrol(() => this.#copy(job, route, next, "retried"))
   }
 
   #deadLetter(job: Job, reason: DeadReason, cause: Cause.Cause<unknown>): void {
     const { deadLetter, name } = this.#queue
     const route = this.#layout.deadLetters
-    const nack = this.#safeToReject && !deadLetter.annotated && job.origin.accepts("reject")
-    if (nack || route === undefined) return this.#nack(job)
+    if (route === undefined || (!deadLetter.annotated && this.#canNack(job)))
+      return this.#deadLetterUntouched(job, route)
     const { trail } = job.message
     const marks = {
       ...trailMarks({ ...trail, suspect: undefined }),
@@ -120,15 +121,24 @@ export class Settler {
     this.#send(job, route, marks, "dead_lettered", () => this.#deadLetterUntouched(job, route))
   }
 
-  /** For a message that is too large with our headers on it. */
-  #deadLetterUntouched(job: Job, route: Route | undefined): void {
-    if (route === undefined || (this.#safeToReject && job.origin.accepts("reject"))) this.#nack(job)
-    else this.#send(job, route, {}, "dead_lettered", undefined)
+  #canNack(job: Job): boolean {
+    return this.#safeToReject && job.origin.accepts("reject") && hasSoundDeaths(job.message)
   }
 
-  #nack(job: Job): void {
+  /** Adds no header, so it also serves a message that would be too large with ours on it. */
+  #deadLetterUntouched(job: Job, route: Route | undefined): void {
+    if (!this.#canNack(job)) {
+      // Only a nack reaches a policy's route, so the message first comes round again as a copy that can be nacked.
+      return this.#send(
+        job,
+        route ?? this.#layout.home,
+        {},
+        route === undefined ? "requeued" : "dead_lettered",
+        undefined
+      )
+    }
     this.#report.count("dead_lettered")
-    this.#reject(job)
+    this.#patrol(() => job.end("reject"))
   }
 
   #copy(job: Job, route: Route, trail: Trail, fate: Fate): void {
@@ -140,7 +150,7 @@ export class Settler {
   }
 
   #send(job: Job, route: Route, marks: Headers, fate: Fate, ifTooLarge: Order["ifTooLarge"]): void {
-    this.copier.copyThenAck({ job, route, message: copyOf(job.message, route, marks), fate, ifTooLarge })
+    if (job.live) this.copier.copyThenAck({ job, route, message: copyOf(job.message, route, marks), fate, ifTooLarge })
   }
 
   #now(): number {

@@ -58,7 +58,7 @@ export const merge = (parts: ReadonlyArray<Partial<Topology.Topology>>): Topolog
   )
 })
 
-const memoize = <K extends object, V>(compute: (key: K) => V): ((key: K) => V) => {
+export const memoize = <K extends object, V>(compute: (key: K) => V): ((key: K) => V) => {
   const cache = new WeakMap<K, V>()
   return (key) => {
     const value = cache.get(key)

@@ -46,6 +46,20 @@ export const lastDeath = (headers: Headers): Readonly<Record<string, unknown>> |
   return Predicate.isObject(last) ? last : undefined
 }
 
+const isSoundDeath = (death: unknown): boolean =>
+  Predicate.isObject(death) &&
+  Number.isInteger(death["count"]) &&
+  ["queue", "reason", "exchange"].every((field) => Predicate.isString(death[field])) &&
+  Array.isArray(death["routing-keys"])
+
+/** RabbitMQ 3 trusts the x-death of a message that it dead-letters. A malformed one stops dead-lettering on the node. */
+export const hasSoundDeaths = ({ headers, properties, unreadable }: Message): boolean => {
+  if (unreadable !== undefined)
+    return Table.filter(properties.headers ?? Table.empty, (name) => name === "x-death").length === 0
+  const deaths = headers["x-death"]
+  return deaths === undefined || (Array.isArray(deaths) && deaths.every(isSoundDeath))
+}
+
 const trailOf = (envelope: Envelope, headers: Headers, redelivered: boolean, queue: string): Trail => {
   const last = lastDeath(headers)
   const death = last !== undefined && (last["reason"] !== "expired" || last["queue"] === queue) ? last : undefined

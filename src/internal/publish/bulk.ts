@@ -62,8 +62,12 @@ export class Bulk<A, R> {
     return Effect.suspend(next)
   }
 
+  get failed(): boolean {
+    return this.#failed.length > 0
+  }
+
   get firstFailure(): Effect.Effect<unknown> {
-    return this.#watch.until(() => this.#failed.length > 0)
+    return this.#watch.until(() => this.failed)
   }
 
   /** Waits for every answer. Gives the number confirmed, or fails with the first item that failed. */

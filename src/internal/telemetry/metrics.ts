@@ -43,6 +43,18 @@ export const reconnects: Family = counter("reconnects_total", "Connections opene
 export const connected: Family = gauge("connection_up", "1 while the connection is open")
 export const blocked: Family = gauge("connection_blocked", "1 while a resource alarm blocks the connection")
 
+export const outboxRows: Family = counter(
+  "outbox_rows_total",
+  "Rows that a relay tried, by table, destination and outcome"
+)
+export const outboxBacklog: Family = gauge("outbox_backlog", "Rows that wait to be published")
+export const outboxOldestAge: Family = gauge("outbox_oldest_age_seconds", "Age of the oldest row that waits")
+export const outboxSetAside: Family = gauge("outbox_set_aside", "Rows that cannot be published, and wait for a person")
+export const inboxDuplicates: Family = counter(
+  "inbox_duplicates_total",
+  "Messages that the inbox acked without running"
+)
+
 /** One handle for each outcome, built on first use. */
 export const byOutcome = (family: Family, labels: Labels): ((outcome: string) => Handle) => {
   const handles: Record<string, Handle> = {}
