@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 export const GOODBYE_MILLIS: number = 1000
 
 /** Sleeps in real time. Sockets and shutdown do not stop for a test's Clock. */
-export const realSleep = (millis: number, label: object = realSleep): Effect.Effect<void> =>
+export const realSleep: (millis: number, label?: object) => Effect.Effect<void> = (millis, label = realSleep) =>
   Effect.callback<void>(
     (resume) => {
       const timer = setTimeout(() => resume(Effect.void), millis)

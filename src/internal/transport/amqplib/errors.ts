@@ -28,10 +28,14 @@ const connectReason = (endpoint: Endpoint, error: AmqpError): Errors.Reason => {
   }
   if (endpoint.tls !== undefined && TLS_CODE.test(String(error.code))) {
     return new Errors.TlsFailed({
-      message: `TLS with ${address} failed: ${detail}. Check the port and the certificates`
+      message: `TLS with ${address} failed: ${/SSL routines:[^:]*:([^:]+)/.exec(detail)?.[1] ?? detail}. Check the port and the certificates`
     })
   }
-  return new Errors.Unreachable({ message: `Cannot reach RabbitMQ at ${address}: ${detail}` })
+  const hint =
+    endpoint.tls === undefined && /closed abruptly|ECONNRESET/.test(detail)
+      ? ". If this port speaks TLS, use amqps://"
+      : ""
+  return new Errors.Unreachable({ message: `Cannot reach RabbitMQ at ${address}: ${detail}${hint}` })
 }
 
 export const connectError = (endpoint: Endpoint, error: AmqpError): Errors.BrokerError =>
