@@ -232,6 +232,8 @@ describe("a malformed value", () => {
     ["RABBITMQ_RECONNECT_INITIAL_DELAY", "1s", "1000"],
     ["RABBITMQ_RECONNECT_MAX_DELAY", "1s", "0s"],
     ["RABBITMQ_QUEUE", "jobs", "amq.jobs"],
+    ["RABBITMQ_QUEUE", "jobs#1", "jobs # the main one"],
+    ["RABBITMQ_EXCHANGE", "work", "work # shared"],
     ["RABBITMQ_EXCHANGE", "work", "e".repeat(252)],
     ["RABBITMQ_RETRY_DELAYS", "1s", "1s,".repeat(101)],
     ["RABBITMQ_RETRY_JITTER", "0.2", "20"],

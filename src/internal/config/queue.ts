@@ -24,8 +24,16 @@ const vetted =
     }
   }
 
+/** `docker run --env-file` keeps a comment after a value, and the library would declare a name with that in it. */
+const declaredName =
+  (example: string, reserved: number): Values.Parser<string> =>
+  (text, variable, raw) => {
+    if (/\s#/.test(text)) throw Values.malformed(variable, "it ends in a comment. Give the name alone", example)
+    return Values.name(example, reserved)(text, variable, raw)
+  }
+
 const queueName = (external: boolean): Values.Parser<string> =>
-  vetted(Values.name("image_resize", LONGEST_RETRY_SUFFIX), (name) => settingsOf(name, {}, external), "image_resize")
+  vetted(declaredName("image_resize", LONGEST_RETRY_SUFFIX), (name) => settingsOf(name, {}, external), "image_resize")
 
 const ladder = vetted(Durations.ladder, (delays) => settingsOf("any", { retry: { delays } }, false), "5s,15s,1m")
 
@@ -45,6 +53,6 @@ export const queueConfig = <Bodies>(
       maxRetries: delays?.length === 0 ? 0 : code.retry?.maxRetries,
       jitter: lookUp(levels, "RABBITMQ_RETRY_JITTER", Values.fraction) ?? code.retry?.jitter
     }
-    const exchange = lookUp(levels, "RABBITMQ_EXCHANGE", Values.name("jobs", "_dlx".length)) ?? code.exchange
+    const exchange = lookUp(levels, "RABBITMQ_EXCHANGE", declaredName("jobs", "_dlx".length)) ?? code.exchange
     return { ...settingsOf(name, { ...code, exchange, retry }, external), ...bodies() }
   })
