@@ -82,6 +82,19 @@ describe.concurrent("Health.check", () => {
   )
 
   it.live(
+    "keeps a consumer that has failed for good, until another starts on its queue",
+    inService(function* (vhost) {
+      yield* vhost.client.declareQueue("jobs")
+      yield* Effect.flip(Consumer.run(Jobs, () => Effect.void))
+      const failed = { state: "failed", lastError: { message: expect.stringContaining("exists with another") } }
+      expect(yield* Health.check).toMatchObject({ healthy: false, connected: true, consumers: [failed] })
+      yield* vhost.client.deleteQueue("jobs")
+      yield* consume(Jobs)
+      expect(yield* Health.check).toMatchObject({ healthy: true, consumers: [{ state: "consuming" }] })
+    })
+  )
+
+  it.live(
     "names the oldest running handler, and the next when that one ends",
     inService(function* () {
       const gates = { first: yield* Latch.make(), second: yield* Latch.make() }

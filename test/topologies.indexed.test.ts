@@ -1,5 +1,4 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Effect } from "effect"
 import { Codec, Permanent, Publisher, Topology, Transient, WorkQueue } from "effect-rabbitmq"
 import { eventually } from "./support/index.ts"
 import { consume, inService, takeWhen } from "./support/service.ts"
