@@ -4,7 +4,7 @@ import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import type * as Scope from "effect/Scope"
+import * as Scope from "effect/Scope"
 import * as Supervisor from "effect/Supervisor"
 import type * as Brokers from "../Broker.ts"
 import type { BrokerError } from "../BrokerError.ts"
@@ -21,6 +21,7 @@ import { Runtime } from "../internal/runtime/runtime.ts"
 import { printable } from "../internal/telemetry/printable.ts"
 import { MemoryTransport } from "../internal/transport/memory/connection.ts"
 import { transmitted } from "../internal/transport/memory/message.ts"
+import type { Queue } from "../internal/transport/memory/queue.ts"
 import { Server } from "../internal/transport/memory/server.ts"
 import * as Publisher from "../Publisher.ts"
 import type { PublishError } from "../PublishError.ts"
@@ -47,27 +48,30 @@ const using = <A, E, R>(use: (controls: Controls) => Effect.Effect<A, E, R>): Ef
 
 /** The Broker's options. Addresses, passwords and TLS are checked and not used, and `depthInterval` is `Infinity`. */
 export interface Options<R = never> extends Brokers.Options<R> {
-  /** How long, in real time, a handler that awaits a promise or I/O holds up `idle` and the clock. Default: 2 seconds. */
+  /** How long, in real time, one wait for a promise or for I/O can hold up `idle` and the clock. Default: 2 seconds. */
   readonly patience?: Duration.Input | undefined
 }
 
 const make = Effect.fnUntraced(function* <R>(options: Options<R>) {
-  const patience = yield* Check.checked(() => Check.millis("patience", options.patience ?? 2000, 0))
+  const patience = yield* Check.checked(() => Check.millis("patience", options.patience ?? 2000, 1))
   const outer = yield* Effect.context<never>()
-  const server = new Server(new Runtime(outer, yield* Effect.scope))
+  // Forked first, so that it closes after the Broker has drained.
+  const server = new Server(new Runtime(outer, yield* Scope.fork(yield* Effect.scope)))
   const transport = new MemoryTransport(server)
   const activity = new Activity(server.wire, patience)
   const idle: Effect.Effect<void> = Effect.suspend(() => activity.rest(broker[CoreId]))
 
-  const { clock } = server.runtime
+  const clock = isTestClock(server.runtime.clock) ? stepping(server.runtime.clock, idle) : server.runtime.clock
   const supervisor = Context.get(outer, Supervisor.Supervisor)
-  const watched = Context.make(Clock.Clock, isTestClock(clock) ? stepping(clock, idle) : clock).pipe(
+  const watched = Context.make(Clock.Clock, clock).pipe(
     Context.add(Supervisor.Supervisor, supervisor === undefined ? activity : Supervisor.combine(supervisor, activity))
   )
   const broker: Broker["Service"] = yield* Effect.provideContext(
     assemble(transport, { ...options, depthInterval: options.depthInterval ?? Infinity }),
     watched
   )
+  if (isTestClock(clock) && patience < Infinity)
+    server.runtime.fork(Play.unstickDrains(broker[CoreId], clock, patience))
   const controls = { transport, idle, playOut: Play.playOut(transport, broker[CoreId], idle) }
   return watched.pipe(Context.add(Broker, broker), Context.add(MemoryBroker, { [ControlsId]: controls }))
 })
@@ -91,74 +95,70 @@ export const idle: Effect.Effect<void, never, MemoryBroker> = using((controls) =
  */
 export const playOut: Effect.Effect<void, never, MemoryBroker> = using((controls) => controls.playOut)
 
-const readyIn = (name: string, queue: WorkQueue.Any | undefined): Effect.Effect<Array<Message>, never, MemoryBroker> =>
-  using(({ idle: rest, transport: { server } }) =>
-    Effect.map(rest, () => {
-      const found = server.queues.get(name)
-      // An empty list would let a misspelt name pass a test.
-      if (found === undefined) {
-        throw new Error(`There is no queue "${printable(name)}". A publish, a consumer or Topology.declare makes it`)
-      }
-      return found.ready
-        .toArray()
-        .map((entry) => read(transmitted(found.asDelivered(entry)), entry.returns > 0, queue?.name ?? name))
-    })
+// An empty list would let a misspelt name pass a test.
+const existing = (server: Server, name: string): Queue => {
+  const queue = server.queues.get(name)
+  if (queue !== undefined) return queue
+  throw new Error(`There is no queue "${printable(name)}". A publish, a consumer or Topology.declare makes it`)
+}
+
+const contents = (
+  mainQueue: string,
+  choose: (server: Server) => ReadonlyArray<Queue>
+): Effect.Effect<Array<Message>, never, MemoryBroker> =>
+  using((controls) =>
+    Effect.map(controls.idle, () =>
+      choose(controls.transport.server)
+        .flatMap((queue) => queue.contents())
+        .map(({ message, redelivered }) => read(transmitted(message), redelivered, mainQueue))
+    )
   )
 
-const valuesIn = <A, R>(
+const values = <A, R>(
   queue: WorkQueue.WorkQueue<A, R, unknown>,
-  names: ReadonlyArray<string>
+  choose: (server: Server) => ReadonlyArray<Queue>
 ): Effect.Effect<Array<A>, never, MemoryBroker | R> =>
-  Effect.flatMap(
-    Effect.forEach(names, (name) => readyIn(name, queue)),
-    (queues) =>
-      Effect.forEach(
-        queues.flat().flatMap((message) => itemsOf(message) ?? message),
-        (item) =>
-          decodeBody(queue, item, deliveryOf(item, queue.retry.maxRetries)).pipe(
-            Effect.mapError((cause) => new Error("A message does not decode. MemoryBroker.peek reads it", { cause })),
-            Effect.orDie
-          )
-      )
+  contents(queue.name, choose).pipe(
+    Effect.map((found) => found.flatMap((message) => itemsOf(message) ?? message)),
+    Effect.flatMap(Effect.forEach((item) => decodeBody(queue, item, deliveryOf(item, queue.retry.maxRetries)))),
+    Effect.catch((cause) => Effect.die(new Error("A message does not decode. MemoryBroker.peek reads it", { cause })))
   )
 
 /** Once idle, the values that wait in the queue, in order, with packs unpacked. Dies if one does not decode. */
 export const messages = <A, R>(
   queue: WorkQueue.WorkQueue<A, R, unknown>
-): Effect.Effect<Array<A>, never, MemoryBroker | R> => valuesIn(queue, [queue.name])
+): Effect.Effect<Array<A>, never, MemoryBroker | R> => values(queue, (server) => [existing(server, queue.name)])
 
 /** Like `messages`, for the queue's dead-letter queue. */
 export const deadLetters = <A, R>(
   queue: WorkQueue.WorkQueue<A, R, unknown>
-): Effect.Effect<Array<A>, never, MemoryBroker | R> => valuesIn(queue, [layoutOf(queue).deadLetterQueue])
+): Effect.Effect<Array<A>, never, MemoryBroker | R> =>
+  values(queue, (server) => [existing(server, layoutOf(queue).deadLetterQueue)])
 
 /** Like `messages`, for those that wait for a retry or were published with a delay. */
 export const delayed = <A, R>(
   queue: WorkQueue.WorkQueue<A, R, unknown>
 ): Effect.Effect<Array<A>, never, MemoryBroker | R> =>
-  using(({ idle: rest, transport: { server } }) =>
-    Effect.flatMap(rest, () => {
-      const { home } = layoutOf(queue)
-      const leadingHome = [...server.queues.values()].filter(
-        ({ settings }) => settings.deadLetterExchange === home.exchange && settings.deadLetterKey === home.routingKey
-      )
-      return valuesIn(
-        queue,
-        leadingHome.map(({ name }) => name)
-      )
-    })
-  )
+  values(queue, (server) => {
+    const { name } = existing(server, queue.name)
+    const { exchange } = layoutOf(queue).home
+    return [...server.queues.values()].filter(
+      ({ settings }) => settings.deadLetterExchange === exchange && settings.deadLetterKey === name
+    )
+  })
 
 /** A message with its body undecoded. A pack is one message. */
 export type RawMessage = Omit<Delivery, "willRetry">
 
 /** Once idle, the messages that wait in the queue of this name, with their bytes and headers. */
 export const peek = (queueName: string): Effect.Effect<Array<RawMessage>, never, MemoryBroker> =>
-  Effect.map(readyIn(queueName, undefined), (found) =>
-    found.map((message) => {
-      const { willRetry: _, ...raw } = deliveryOf(message, 0)
-      return raw
-    })
+  Effect.map(
+    contents(queueName, (server) => [existing(server, queueName)]),
+    (found) =>
+      found.map((message) => {
+        const { willRetry: _, ...raw } = deliveryOf(message, 0)
+        return raw
+      })
   )
 
 /** Publishes a body as it is, past the queue's codec and its packing, as a foreign or faulty publisher would. */

@@ -1,10 +1,11 @@
-// Knows when the program has come to rest: nothing is on the wire, no fiber can run, and no handler awaits real I/O.
+// Knows when the program has come to rest: nothing is on the wire, no fiber can run, and none awaits real I/O.
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
 import type * as Supervisor from "effect/Supervisor"
 import type { Core } from "../internal/connection/core.ts"
 import { realSleep } from "../internal/runtime/grace.ts"
 import type { Wire } from "../internal/transport/memory/wire.ts"
+import { isTestClock } from "./clock.ts"
 
 type AnyFiber = Fiber.Fiber<unknown, unknown>
 
@@ -50,14 +51,17 @@ export class Activity implements Supervisor.Supervisor {
       (resume) => {
         let seen = -1
         let quiet = 0
+        let traffic = -1
+        let trafficAt = 0
         let interrupted = false
         const look = (): void => {
           if (interrupted) return
           const events = this.#events + this.#wire.traffic
           quiet = events === seen && !this.#anyRecent(this.#running) ? quiet + 1 : 0
           seen = events
+          if (traffic !== this.#wire.traffic) [traffic, trafficAt] = [this.#wire.traffic, performance.now()]
           if (quiet < QUIET_TURNS) setImmediate(look)
-          else if (this.#anyRecent(this.#sleeping) || this.#handlerWaits(core)) setTimeout(look, 1)
+          else if (this.#handlerWaits(core) || this.#othersWait(core, trafficAt)) setTimeout(look, 1)
           else resume(Effect.void)
         }
         look()
@@ -77,6 +81,13 @@ export class Activity implements Supervisor.Supervisor {
     const oldest = performance.now() - this.#patience
     for (const [fiber, since] of fibers) if (since > oldest && matters(fiber)) return true
     return false
+  }
+
+  /** Such as a codec, or a forked publisher. One that polls for ever is given up when it has long moved no message. */
+  #othersWait({ runtime }: Core, trafficAt: number): boolean {
+    if (performance.now() - trafficAt >= this.#patience) return false
+    // The live clock's timers look like I/O, and the library always has some.
+    return this.#anyRecent(this.#sleeping) || (isTestClock(runtime.clock) && this.#anyRecent(this.#outside))
   }
 
   #handlerWaits({ consumers }: Core): boolean {

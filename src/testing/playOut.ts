@@ -1,7 +1,8 @@
 // Lets time pass until every message has got to where it stays.
 import * as Effect from "effect/Effect"
+import type { TestClock } from "effect/testing/TestClock"
 import type { Core } from "../internal/connection/core.ts"
-import { realSleep } from "../internal/runtime/grace.ts"
+import { briefly, realSleep } from "../internal/runtime/grace.ts"
 import { printable } from "../internal/telemetry/printable.ts"
 import type { MemoryTransport } from "../internal/transport/memory/connection.ts"
 import { isTestClock, nextWake } from "./clock.ts"
@@ -51,3 +52,23 @@ export const playOut: (transport: MemoryTransport, core: Core, rest: Effect.Effe
       yield* clock.setTime(next)
     }
   })
+
+/**
+ * A test that ends while a handler sleeps waits for the drain, which waits for a clock that nobody will move again. So
+ * once a drain has seen the clock stand still for `patience` of real time, this moves it.
+ */
+export const unstickDrains = ({ consumers, watch }: Core, clock: TestClock, patience: number): Effect.Effect<never> => {
+  const draining = (): boolean => [...consumers].some(({ phase }) => phase === "stopping")
+  return Effect.forever(
+    Effect.gen(function* () {
+      yield* watch.until(draining)
+      const before = clock.currentTimeMillisUnsafe()
+      yield* briefly(
+        watch.until(() => !draining()),
+        patience
+      )
+      if (clock.currentTimeMillisUnsafe() !== before) return
+      for (let next; draining() && (next = nextWake(clock)) < Infinity;) yield* clock.setTime(next)
+    })
+  )
+}

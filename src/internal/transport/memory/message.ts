@@ -24,14 +24,19 @@ export interface Stored extends Envelope {
 /** What RabbitMQ's default frame of 128 KiB leaves for the properties. */
 const MAX_PROPERTY_BYTES = 128 * 1024 - 20
 
+const sizeAtMost = ({ headers }: Properties): number => PropertyCodec.MAX_SIZE_WITHOUT_HEADERS + (headers?.length ?? 0)
+
+// Room taken from Node's pool would live as long as the small buffers beside it.
+const scratch = Buffer.allocUnsafeSlow(16 * 1024)
+
 const encodeProperties = (properties: Properties): Buffer => {
-  const room = Buffer.allocUnsafe(PropertyCodec.MAX_SIZE_WITHOUT_HEADERS + (properties.headers?.length ?? 0))
+  const size = sizeAtMost(properties)
+  const room = size <= scratch.length ? scratch : Buffer.allocUnsafe(size)
   return Buffer.from(room.subarray(0, PropertyCodec.encode(room, 0, properties)))
 }
 
 export const fitsFrame = ({ properties }: Envelope): boolean =>
-  (properties.headers?.length ?? 0) + PropertyCodec.MAX_SIZE_WITHOUT_HEADERS <= MAX_PROPERTY_BYTES ||
-  encodeProperties(properties).length <= MAX_PROPERTY_BYTES
+  sizeAtMost(properties) <= MAX_PROPERTY_BYTES || encodeProperties(properties).length <= MAX_PROPERTY_BYTES
 
 /** What the other end of a socket would get. It shares no byte with the original. */
 export const transmitted = ({ body, exchange, properties, routingKey }: Envelope): Envelope => ({

@@ -95,6 +95,14 @@ export class Queue {
     return { ...message, properties: withHeaders(message.properties, { "x-delivery-count": BigInt(returns) }) }
   }
 
+  /** What it holds and has not handed out, in order. Dead letters that it could not forward yet come first. */
+  contents(): Array<{ readonly message: Stored; readonly redelivered: boolean }> {
+    return [
+      ...this.#held.map(({ message }) => ({ message, redelivered: false })),
+      ...this.ready.toArray().map((entry) => ({ message: this.asDelivered(entry), redelivered: entry.returns > 0 }))
+    ]
+  }
+
   #nextSubscriber(): Subscriber | undefined {
     for (const subscriber of this.subscribers) {
       if (subscriber.credit > 0) return subscriber
