@@ -66,9 +66,8 @@ const isDeeperThan = (value: unknown, levels: number): boolean => {
   return (Array.isArray(value) ? value : Object.values(value)).some((item) => isDeeperThan(item, levels - 1))
 }
 
-// Each level takes two bytes, so a short body needs no look.
-const checkDepth = (value: unknown, size: number): void => {
-  if (size > 2 * MAX_JSON_DEPTH && isDeeperThan(value, MAX_JSON_DEPTH)) {
+const checkDepth = (value: unknown): void => {
+  if (isDeeperThan(value, MAX_JSON_DEPTH)) {
     throw new RangeError(`the JSON is nested more than ${MAX_JSON_DEPTH} levels deep`)
   }
 }
@@ -77,14 +76,14 @@ const jsonText = new TextDecoder("utf-8", { fatal: true })
 
 const parse = (body: Uint8Array): unknown => {
   const value: unknown = JSON.parse(jsonText.decode(body))
-  checkDepth(value, body.length)
+  // Each level takes two bytes, so a short body needs no look.
+  if (body.length > 2 * MAX_JSON_DEPTH) checkDepth(value)
   return value
 }
 
 const stringify = (value: unknown): Uint8Array => {
-  const body = Buffer.from(JSON.stringify(value))
-  checkDepth(value, body.length)
-  return body
+  checkDepth(value)
+  return Buffer.from(JSON.stringify(value))
 }
 
 /** Plain JSON with no envelope, checked by a Schema in both directions. Dates, bigints and the like take Schema's JSON form. */

@@ -9,7 +9,6 @@ import { Docket } from "../flow/suspects.ts"
 import { checked } from "../options.ts"
 import { Packer } from "../packing/packer.ts"
 import { Outbound } from "../publish/outbound.ts"
-import { briefly } from "../runtime/grace.ts"
 import { Runtime } from "../runtime/runtime.ts"
 import { Watch } from "../runtime/watch.ts"
 import { closed } from "../transport/errors.ts"
@@ -80,7 +79,7 @@ export const assemble: <R>(
   yield* Effect.forkScoped(declareOnReconnect(core), { startImmediately: true })
   yield* Effect.addFinalizer(() => {
     packer.flush()
-    return Effect.map(briefly(outbound.idle), () => outbound.close(closed()))
+    return outbound.close
   })
   // A forked consumer outlives the layer that was provided around its parent, so the Broker drains it.
   yield* Effect.addFinalizer(() => {

@@ -28,7 +28,6 @@ export type Attempt<A> = (works: Works<A>) => Effect.Effect<void>
 /** The user's handler. It may set outcomes; a work that it leaves without one has succeeded. */
 export type Invoke<A> = (works: Works<A>) => Effect.Effect<unknown, unknown, Scope.Scope>
 
-/** Handlers that end at once could run a whole prefetch without letting an ack or a heartbeat out. */
 const MAX_BUSY_MILLIS = 10
 
 export class Run implements Timed {
@@ -85,6 +84,14 @@ export class Handlers {
     this.#inFlight.modifyUnsafe(0, runtime.context)
   }
 
+  /** Handlers that end at once could run a whole prefetch without letting an ack or a heartbeat out. */
+  get hogging(): boolean {
+    return this.#busy >= MAX_BUSY_MILLIS
+  }
+
+  /** Lets the event loop turn. */
+  readonly breathe: Effect.Effect<void> = Effect.map(Effect.yieldNow, () => void (this.#busy = 0))
+
   /** The context in which a job's handler runs, and its log lines are written. */
   contextOf(job: Job): Context.Context<never> {
     const { correlationId, messageId } = job.message.properties
@@ -131,7 +138,6 @@ export class Handlers {
       )
       const exit = fiber.pollUnsafe()
       if (exit === undefined) {
-        this.#busy = 0
         if (run.armed === undefined) runtime.arm(run, this.#settings.timeout, run.startedAt)
         return Effect.callback(
           (resume) => {
@@ -144,9 +150,7 @@ export class Handlers {
         )
       }
       this.#busy += this.#finish(run, works, exit, span)
-      if (this.#busy < MAX_BUSY_MILLIS) return Effect.void
-      this.#busy = 0
-      return Effect.yieldNow
+      return Effect.void
     }
   }
 

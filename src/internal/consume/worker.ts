@@ -1,7 +1,6 @@
-// The last stages of `run`, `runBatch` and `layer`: deliveries as a Stream, through a bounded mapEffect.
+// The last stages of `run`, `runBatch` and `layer`: the handler, with the optional stages around it.
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import * as Stream from "effect/Stream"
 import type { BrokerError } from "../../BrokerError.ts"
 import type * as Consumer from "../../Consumer.ts"
 import type * as WorkQueue from "../../WorkQueue.ts"
@@ -15,6 +14,7 @@ import { checked } from "../options.ts"
 import type { Attempt, Invoke, Works } from "./handler.ts"
 import { type Pipeline, type RunningConsumer, startPipeline } from "./pipeline.ts"
 import { settingsOf } from "./settings.ts"
+import { runSlots } from "./slots.ts"
 
 /** An optional stage around the handler. It has checked its options by the time that it is applied. */
 export type Stage = <A>(next: Attempt<A>, consumer: RunningConsumer) => Attempt<A>
@@ -44,12 +44,11 @@ const work = <A>(
     })
 
   const pull = options.orderBy === undefined ? pipeline.pull : orderByKey(pipeline, options.orderBy)
-  const groups: Stream.Stream<Works<A>> =
+  const groups =
     batch === undefined
-      ? Stream.map(Stream.fromPull(Effect.succeed(pull)), (one): Works<A> => [one])
+      ? Effect.map(pull, (works) => works.map((one): Works<A> => [one]))
       : batches(pipeline, pull, batch)
-  // Unordered, or one slow handler would hold the slots of all that started after it.
-  return Stream.runDrain(Stream.mapEffect(groups, handle, { concurrency: settings.concurrency, unordered: true }))
+  return runSlots(groups, handle, settings.concurrency, handlers)
 }
 
 /** Succeeds once the consumer has subscribed. Closing the scope drains it. */

@@ -4,9 +4,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
-import * as Stream from "effect/Stream"
 import type * as Consumer from "../../Consumer.ts"
-import { isFailure } from "../../Failure.ts"
 import type { Work } from "../consume/decode.ts"
 import type { Works } from "../consume/handler.ts"
 import { ofCause } from "../consume/outcome.ts"
@@ -32,7 +30,7 @@ export const batches = <A>(
   pipeline: Pipeline<A>,
   pull: Effect.Effect<NonEmptyArray<Work<A>>>,
   { size, within }: BatchSettings
-): Stream.Stream<Works<A>> => {
+): Effect.Effect<ReadonlyArray<Works<A>>> => {
   const { runtime } = pipeline.parts
   const waiting = new Fifo<{ readonly work: Work<A>; readonly since: number }>()
   const watch = new Watch()
@@ -53,8 +51,9 @@ export const batches = <A>(
     dropEnded()
     const oldest = waiting.peek()
     if (oldest === undefined) return false
-    // Nothing will join a suspect, which runs alone.
-    if (waiting.size < size && !oldest.work.job.alone && oldest.since + within - runtime.now() > 0.001) {
+    // Nothing will join a suspect, which runs alone, or a breaker's probe.
+    const mayGrow = waiting.size < size && !oldest.work.job.alone && pipeline.valve.breaker !== "probing"
+    if (mayGrow && oldest.since + within - runtime.now() > 0.001) {
       runtime.arm(timer, within, oldest.since)
       return false
     }
@@ -65,7 +64,7 @@ export const batches = <A>(
   })
 
   pipeline.keep(Effect.forever(Effect.map(pull, accept), { disableYield: true }))
-  return Stream.fromPull(Effect.succeed(next))
+  return next
 }
 
 /** Takes what a batch handler gave: nothing, or one result for each message. */
@@ -76,7 +75,8 @@ export const applyResults = <A>(works: Works<A>, results: Consumer.BatchResults)
   }
   for (const [index, work] of works.entries()) {
     const result: unknown = results[index]
-    if (isFailure(result)) work.outcome = ofCause(Cause.fail(result))
+    // An error that untyped code left unclassified is a defect, and never a success.
+    if (result instanceof Error) work.outcome = ofCause(Cause.fail(result))
     else if (Result.isResult(result) && Result.isFailure(result)) work.outcome = ofCause(Cause.fail(result.failure))
     else if (Exit.isExit(result) && Exit.isFailure(result)) work.outcome = ofCause(result.cause)
   }

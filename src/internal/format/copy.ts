@@ -22,11 +22,20 @@ export const copyOf = (original: Envelope, route: Route, marks: Headers): Outgoi
     mandatory: true,
     body: original.body,
     properties: {
-      ...properties,
+      contentType: properties.contentType,
+      contentEncoding: properties.contentEncoding,
       headers: own.length === 0 ? added : Buffer.concat([own, added]),
       deliveryMode: PERSISTENT,
+      priority: properties.priority,
+      correlationId: properties.correlationId,
+      replyTo: properties.replyTo,
       expiration: route.expiration?.toString(),
-      userId: undefined
+      messageId: properties.messageId,
+      timestamp: properties.timestamp,
+      type: properties.type,
+      userId: undefined,
+      appId: properties.appId,
+      undecoded: properties.undecoded
     }
   }
 }

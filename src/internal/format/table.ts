@@ -114,7 +114,7 @@ const widths: Readonly<Record<string, number>> = {
 
 const typeAt = (bytes: Buffer, at: number): string => String.fromCharCode(bytes.readUInt8(at))
 
-const endOfValue = (bytes: Buffer, at: number): number =>
+export const endOfValue = (bytes: Buffer, at: number): number =>
   at + 1 + (widths[typeAt(bytes, at)] ?? 4 + bytes.readUInt32BE(at + 1))
 
 /** A 64-bit integer as a number where that is exact. */
@@ -172,7 +172,7 @@ const readValue = (bytes: Buffer, start: number, end: number, depth: number): Va
 
 type Visit = (name: string, entry: number, value: number, end: number) => void
 
-const walk = (bytes: Buffer, start: number, end: number, visit: Visit): void => {
+export const walk = (bytes: Buffer, start: number, end: number, visit: Visit): void => {
   for (let at = start; at < end;) {
     const value = at + 1 + bytes.readUInt8(at)
     const next = endOfValue(bytes, value)

@@ -1,6 +1,7 @@
 // The publishes to one exchange, in order, on a channel of their own: a refusal that closes it harms no other exchange.
 // Invariant: an entry is in `waiting` or in `sent`, never both, and one that ended while waiting is never sent.
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import { type BrokerError, MessageTooLarge } from "../../BrokerError.ts"
 import { NotSent, OutcomeUnknown, type Reason, Refused, Unroutable } from "../../PublishError.ts"
 import type { Topology } from "../../Topology.ts"
@@ -106,11 +107,11 @@ export class Lane {
     this.#pump()
   }
 
-  /** Answers every publish that is left, and gives up the channel. */
-  close(error: BrokerError): void {
+  /** Answers every publish that is left, and gives up the channel. The Effect waits for that to close. */
+  close(error: BrokerError): Effect.Effect<unknown> {
     const channel = this.#channel
     this.#failWaiting(error, () => true)
-    if (channel !== undefined) this.#retire(channel, error)
+    return channel === undefined ? Effect.void : Fiber.await(this.#retire(channel, error))
   }
 
   expire(entry: Entry): void {
@@ -255,9 +256,9 @@ export class Lane {
     return true
   }
 
-  #retire(channel: Channel, error: BrokerError): void {
+  #retire(channel: Channel, error: BrokerError): Fiber.Fiber<void> {
     this.#channelEnded(error)
-    this.#options.runtime.fork(channel.close)
+    return this.#options.runtime.fork(channel.close)
   }
 
   #channelEnded(error: BrokerError): void {

@@ -1,7 +1,8 @@
 // Everything that leaves through the publishing connection: applications' publishes, and consumers' copies.
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../BrokerError.ts"
 import { NotSent } from "../../PublishError.ts"
+import { briefly } from "../runtime/grace.ts"
 import { Watch } from "../runtime/watch.ts"
 import { closed } from "../transport/errors.ts"
 import { Lane, type LaneOptions } from "./lane.ts"
@@ -34,20 +35,17 @@ export class Outbound {
     this.#watch.changed()
   }
 
-  /** Waits until every publish has its answer, or none can come. */
-  get idle(): Effect.Effect<unknown> {
+  /** Waits a moment for the answers that can still come, fails the other publishes, and closes the channels. */
+  get close(): Effect.Effect<void> {
     const { link } = this.#options
-    return this.#watch.until(
-      () =>
-        link.state._tag !== "Up" ||
-        link.state.blocked !== undefined ||
-        ![...this.#lanes.values()].some((lane) => lane.busy)
-    )
-  }
-
-  close(error: BrokerError): void {
-    this.#closed = error
-    for (const lane of this.#lanes.values()) lane.close(error)
+    const deaf = (): boolean => link.state._tag !== "Up" || link.state.blocked !== undefined
+    const busy = (): boolean => [...this.#lanes.values()].some((lane) => lane.busy)
+    return Effect.flatMap(briefly(this.#watch.until(() => deaf() || !busy())), () => {
+      const error = (this.#closed = closed())
+      const answering = !deaf() && !busy()
+      const closing = [...this.#lanes.values()].map((lane) => lane.close(error))
+      return answering ? Effect.all(closing, { discard: true }) : Effect.void
+    })
   }
 
   #open(exchange: string): Lane {

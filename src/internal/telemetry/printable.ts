@@ -1,6 +1,8 @@
 // Control characters, line separators and the marks that reorder text.
 const UNPRINTABLE = /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu
 
+const PLAIN = /^[ -~]*$/
+
 const escape = (character: string): string =>
   character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`
 
@@ -10,4 +12,4 @@ export const shorten = (text: string, length: number): string =>
 
 /** Someone else's text as one line that cannot forge a log entry or steer a terminal. */
 export const printable = (text: string, length: number = 2000): string =>
-  shorten(text, length).replace(UNPRINTABLE, escape)
+  text.length <= length && PLAIN.test(text) ? text : shorten(text, length).replace(UNPRINTABLE, escape)
