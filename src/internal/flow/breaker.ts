@@ -12,6 +12,7 @@ export const breaker = (options: Consumer.BreakerOptions): Stage => {
 
   return (next, { parts: { queue, report, runtime }, valve }) => {
     let failures = 0
+    const isClosed = (): boolean => valve.breaker === "closed"
 
     const open = (failure: Extract<Outcome, { _tag: "Transient" }>): void => {
       const why = valve.breaker === "probing" ? "its probe failed" : `${failures} failures in a row`
@@ -32,6 +33,8 @@ export const breaker = (options: Consumer.BreakerOptions): Stage => {
       return Effect.mapEager(next(works), () => {
         const outcomes = works.map(({ outcome }) => outcome)
         const failure = outcomes.find((outcome) => outcome?._tag === "Transient")
+        // The failure that opens the breaker counts, or at a threshold of 1 a bad message would never use up its retries.
+        const counts = isClosed()
         const decisive = valve.breaker === (probe ? "probing" : "closed")
         if (outcomes.some((outcome) => outcome?._tag === "Succeeded")) {
           failures = 0
@@ -40,7 +43,7 @@ export const breaker = (options: Consumer.BreakerOptions): Stage => {
           report.error(failure.cause)
           if (decisive && (probe || ++failures >= threshold)) open(failure)
         }
-        if (valve.breaker === "closed") return
+        if (counts || isClosed()) return
         for (const work of works) if (work.outcome?._tag === "Transient") work.outcome = excused
       })
     }

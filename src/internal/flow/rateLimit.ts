@@ -1,6 +1,6 @@
 // Spaces the starts of handlers evenly, so that no window of the given length holds a burst.
 import * as Effect from "effect/Effect"
-import * as Semaphore from "effect/Semaphore"
+import * as Latch from "effect/Latch"
 import type * as Consumer from "../../Consumer.ts"
 import type { Stage } from "../consume/worker.ts"
 import * as Check from "../options.ts"
@@ -13,7 +13,8 @@ export const rateLimit = (options: Consumer.RateLimitOptions): Stage => {
     Check.millis("rateLimit.per", options.per, 1) / Check.integer("rateLimit.messages", options.messages, 1)
 
   return (next, { parts: { runtime } }) => {
-    const line = Semaphore.makeUnsafe(1)
+    // Each waits for the one before it. With a Semaphore, a slot that has just had its turn would jump the line.
+    let last = Latch.makeUnsafe(true)
     let due = -Infinity
 
     return (works) => {
@@ -25,7 +26,13 @@ export const rateLimit = (options: Consumer.RateLimitOptions): Stage => {
         due = (now - due <= SLACK_MILLIS ? due : now) + interval * waiting()
         return Effect.void
       })
-      return Effect.flatMap(line.withPermit(turn), () => next(works))
+      const before = last
+      const own = (last = Latch.makeUnsafe(false))
+      return before.await.pipe(
+        Effect.andThen(turn),
+        Effect.andThen(own.open),
+        Effect.flatMap(() => next(works))
+      )
     }
   }
 }

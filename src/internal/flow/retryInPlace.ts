@@ -1,15 +1,20 @@
 // Tries a Transient failure again without giving up its slot or its key, so that nothing overtakes it.
 import { isArrayNonEmpty } from "effect/Array"
 import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Schedule from "effect/Schedule"
+import type { Work } from "../consume/decode.ts"
 import type { Attempt, Works } from "../consume/handler.ts"
 import { cutOff } from "../consume/outcome.ts"
 import type { RunningConsumer } from "../consume/pipeline.ts"
 import type { Stage } from "../consume/worker.ts"
 import { MAX_DELAY_MILLIS } from "../format/delays.ts"
 import { summarize } from "../telemetry/causes.ts"
+
+const longestAsked = (millis: number, { outcome }: Work<unknown>): number =>
+  outcome?._tag === "Transient" ? Math.max(millis, outcome.retryAfter ?? 0) : millis
 
 export const retryInPlace =
   (schedule: Schedule.Schedule<unknown, unknown>): Stage =>
@@ -23,15 +28,14 @@ export const retryInPlace =
         if (outcome?._tag !== "Transient") return
         const decision = yield* Effect.exit(step(runtime.clock.currentTimeMillisUnsafe(), Cause.squash(outcome.cause)))
         if (Exit.isFailure(decision)) return
+        const asked = Math.min(failed.reduce(longestAsked, 0), MAX_DELAY_MILLIS)
         // From here a drain or a pause hands them back like any that have not started.
         for (const work of failed) [work.job.stage, work.outcome] = [work.job.live ? "taken" : "ended", cutOff]
         if (job.origin.retiring) return
         report.error(outcome.cause)
         report.log(job, Effect.logWarning(`Message ${job.name} is tried again in place: ${summarize(outcome.cause)}`))
-        const asked = Effect.sleep(Math.min(Math.max(outcome.retryAfter ?? 0, 0), MAX_DELAY_MILLIS))
-        const wait = Effect.all([Effect.sleep(decision.value[1]), asked], { concurrency: 2 })
         yield* Effect.raceFirst(
-          wait,
+          Effect.sleep(Math.max(Duration.toMillis(decision.value[1]), asked)),
           watch.until(() => job.started)
         )
         yield* next(failed)

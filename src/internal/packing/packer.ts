@@ -12,8 +12,10 @@ type Bounds = NonNullable<WorkQueue.Any["packing"]>
 const packable: ReadonlySet<string> = new Set(["messageId", "correlationId", "type"])
 
 /** An item has no room for other options, so a publish that sets one travels as an ordinary message. */
-export const isPackable = (options: AnyOptions): boolean =>
-  Object.entries(options).every(([name, value]) => value === undefined || packable.has(name))
+export const isPackable = (options: AnyOptions): boolean => {
+  for (const name in options) if (!packable.has(name) && Reflect.get(options, name) !== undefined) return false
+  return true
+}
 
 interface Slot extends Format.Item, Ticket {
   readonly request: Request
@@ -23,6 +25,9 @@ interface Slot extends Format.Item, Ticket {
 interface Pack {
   readonly slots: Array<Slot>
   size: number
+  /** The publishes that still wait for it. */
+  wanted: number
+  ticket: Ticket | undefined
 }
 
 const requestFor = ({ request }: Slot, slots: ReadonlyArray<Slot>, size: number): Request => {
@@ -54,13 +59,18 @@ export class Packer {
       body,
       request,
       done,
-      cancel: () => (slot.done = undefined)
+      cancel: () => {
+        if (slot.done === undefined) return
+        slot.done = undefined
+        if (--pack.wanted === 0) pack.ticket?.cancel()
+      }
     }
     const size = Format.sizeOf(slot)
     if ((this.#open.get(bounds)?.size ?? 0) + size > bounds.maxBytes) this.#send(bounds)
-    const pack = this.#open.get(bounds) ?? { slots: [], size: 0 }
+    const pack: Pack = this.#open.get(bounds) ?? { slots: [], size: 0, wanted: 0, ticket: undefined }
     this.#open.set(bounds, pack)
     pack.size += size
+    pack.wanted++
     if (pack.slots.push(slot) >= bounds.maxItems) this.#send(bounds)
     else if (!this.#scheduled) {
       this.#scheduled = true
@@ -81,7 +91,7 @@ export class Packer {
     this.#open.delete(bounds)
     const slots = pack?.slots.filter((slot) => slot.done !== undefined) ?? []
     if (pack === undefined || slots[0] === undefined) return
-    this.#outbound.send(requestFor(slots[0], slots, pack.size), (failure) => {
+    pack.ticket = this.#outbound.send(requestFor(slots[0], slots, pack.size), (failure) => {
       for (const slot of slots) slot.done?.(failure)
     })
   }

@@ -40,7 +40,7 @@ const noHeaders = Object.freeze({})
 
 /** The items of a pack as messages; nothing for an ordinary message. Throws for a pack that cannot be read. */
 export const itemsOf = (pack: Message): Array<Message> | undefined => {
-  if (pack.properties.contentType !== Format.CONTENT_TYPE || pack.unreadable !== undefined) return undefined
+  if (!Format.isPack(pack.properties.contentType) || pack.unreadable !== undefined) return undefined
   if (wholeNumber(pack.headers[Format.VERSION_HEADER]) !== Format.VERSION) {
     throw new RangeError(`the pack's ${Format.VERSION_HEADER} is not ${Format.VERSION}. A newer release may read it`)
   }
