@@ -1,0 +1,1 @@
+export const jobs: (bytes: number) => (index: number) => unknown
