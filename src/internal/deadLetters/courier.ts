@@ -19,13 +19,15 @@ const LAST_CONFIRMS_MILLIS = 10_000
 
 export interface Parcel {
   readonly queue: string
+  /** The work queue that it belongs to, if it is not one itself. */
+  readonly owner?: string | undefined
   readonly messageFor: (route: Route) => Outgoing
   readonly done: Done
 }
 
 /** The library's own exchange comes first: the default one needs permission to write to every queue. */
-const routesTo = (queue: string): Array<Route> =>
-  [`${queue}_routes`, ""]
+const routesTo = ({ queue, owner = queue }: Parcel): Array<Route> =>
+  [`${owner}_routes`, ""]
     .filter(isShortString)
     .map((exchange) => ({ exchange, routingKey: queue, topology: undefined }))
 
@@ -68,7 +70,7 @@ export class Courier {
       const waiting = this.#waiting.get(parcel.queue)
       if (waiting !== undefined) return void waiting.push(parcel)
       this.#waiting.set(parcel.queue, [])
-      this.#explore(parcel, routesTo(parcel.queue))
+      this.#explore(parcel, routesTo(parcel))
     } else if ("_tag" in way) this.#finish(parcel, way)
     else this.#transmit(parcel, way, (reason) => this.#finish(parcel, reason))
   }
