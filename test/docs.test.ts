@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
-import { spawnSync } from "node:child_process"
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join, resolve } from "node:path"
+import { compilerErrors } from "./support/compiler.ts"
 import { projectRoot } from "./support/index.ts"
 
 const read = (name) => ({ name, text: readFileSync(resolve(projectRoot, name), "utf8") })
@@ -30,15 +30,11 @@ const typeErrors = (checked) => {
     blocks.forEach(({ code }, index) => writeFileSync(join(directory, files[index]), code))
     const config = { extends: projectRoot + "tsconfig.json", files, include: [] }
     writeFileSync(join(directory, "tsconfig.json"), JSON.stringify(config))
-    const tsc = join(projectRoot, "node_modules/typescript/bin/tsc")
-    const run = spawnSync(process.execPath, [tsc, "--pretty", "false"], { cwd: directory, encoding: "utf8" })
-    if (run.status === 0) return []
-    return `${run.stdout}${run.stderr}${run.error ?? ""}`
+    return compilerErrors(directory)
       .replace(/^block(\d+)\.mts\((\d+),\d+\)/gm, (_, index, line) => {
         const { fence, name } = blocks[index]
         return `${name}:${fence + Number(line)}`
       })
-      .trim()
       .split(/\n(?! )/)
   } finally {
     rmSync(directory, { recursive: true })

@@ -1,0 +1,66 @@
+// Each test holds one thing that internals.ts takes from amqplib without a promise in its documentation.
+import { describe, expect, it } from "@effect/vitest"
+import { connect } from "amqplib"
+import { Effect } from "effect"
+import * as Internals from "../../../../src/internal/transport/amqplib/internals.ts"
+import * as Properties from "../../../../src/internal/transport/amqplib/properties.ts"
+import { Writer } from "../../../../src/internal/transport/amqplib/writer.ts"
+import { eventually, eventuallyEqual } from "../../../support/index.ts"
+import { onVhost } from "../../../support/scene.ts"
+
+const open = Effect.fnUntraced(function* (url) {
+  const model = yield* Effect.acquireRelease(
+    Effect.promise(() => connect(url, { noDelay: true })),
+    (opened) => Effect.promise(() => opened.close())
+  )
+  const channel = yield* Effect.promise(() => model.createChannel().then(() => model.createConfirmChannel()))
+  yield* Effect.promise(() => channel.assertQueue("q"))
+  return { channel, model }
+})
+
+describe.concurrent("amqplib", () => {
+  it.live(
+    "keeps the agreed frame size on the connection, and its number on a channel",
+    onVhost(function* ({ frames, proxy }) {
+      const { channel, model } = yield* open(`${proxy.url}?frameMax=9000`)
+      expect(Internals.frameMax(model)).toBe(9000)
+      expect(Internals.channelNumber(channel)).toBe(frames.find(({ method }) => method === "confirm.select").channel)
+    })
+  )
+
+  it.live(
+    "writes our frames at once, and emits the confirms of publishes that it never saw",
+    onVhost(function* ({ client, vhost }) {
+      const { channel, model } = yield* open(vhost.url)
+      const confirmed = []
+      expect([channel.listenerCount("ack"), channel.listenerCount("nack")]).toEqual([1, 1])
+      Internals.takeOverConfirms(channel)
+      channel.on("ack", (fields) => confirmed.push(fields))
+      const before = model.connection.stream.bytesWritten
+      const writer = new Writer(8192, (bytes) => Internals.sendBytes(model, bytes))
+      writer.publish(2, { exchange: "", routingKey: "q", mandatory: true, properties: {}, body: Buffer.from("ours") })
+      writer.flush()
+      expect(model.connection.stream.bytesWritten).toBeGreaterThan(before)
+      yield* eventuallyEqual(() => confirmed, [{ deliveryTag: 1, multiple: false }])
+      expect(yield* client.takeAll("q")).toMatchObject([{ text: "ours" }])
+    })
+  )
+
+  it.live.each([1, 50, 65_536])("leaves every header frame to our decoder, with reads of %i bytes", (size) =>
+    onVhost(function* ({ client, vhost }) {
+      const { channel, model } = yield* open(vhost.url)
+      const socket = model.connection.stream
+      const read = socket.read.bind(socket)
+      socket.read = () => (socket.readableLength > size ? read(size) : read())
+      Internals.decodePropertiesWith(model, (bytes, at) => ({ ours: Properties.decode(bytes, at).messageId }))
+      const bodies = ["", "a", "b".repeat(300), "", "c"]
+      const seen = []
+      yield* client.publishAll("q", bodies, (index) => ({ messageId: `id ${index}` }))
+      yield* Effect.promise(() =>
+        channel.consume("q", ({ content, properties }) => seen.push([`${content}`, properties]))
+      )
+      yield* eventually(() => seen.length === bodies.length)
+      expect(seen).toEqual(bodies.map((body, index) => [body, { ours: `id ${index}` }]))
+    })()
+  )
+})

@@ -1,0 +1,73 @@
+import { describe, expect, it } from "@effect/vitest"
+import { Arbitrary } from "effect"
+import { setImmediate as nextTurn } from "node:timers/promises"
+import { Writer } from "../../../../src/internal/transport/amqplib/writer.ts"
+import { amqplibModule } from "../../../support/amqplib.ts"
+import { among, listOf, property, text, whole } from "../../../support/property.ts"
+
+const defs = amqplibModule("defs")
+const { makeBodyFrame } = amqplibModule("frame")
+
+const FRAME_MAX = 4096
+const PIECE = FRAME_MAX - 8
+const pattern = Buffer.alloc(140_000, "a pattern of 23 letters")
+
+const channel = whole(1, 65_535)
+const flag = among(true, false)
+const message = Arbitrary.all({
+  exchange: text,
+  routingKey: text,
+  mandatory: flag,
+  properties: Arbitrary.all({ messageId: text }),
+  body: Arbitrary.map(among(0, 1, PIECE, PIECE + 1, 2 * PIECE, 60_000, 140_000), (size) => pattern.subarray(0, size))
+})
+const settlement = Arbitrary.all({ verdict: among("ack", "reject", "requeue"), tag: whole(1, 2 ** 45), multiple: flag })
+
+const publishFrames = (channel, { body, properties, ...fields }) => [
+  defs.encodeMethod(defs.BasicPublish, channel, { ...fields, ticket: 0, immediate: false }),
+  defs.encodeProperties(defs.BasicProperties, channel, body.length, properties),
+  ...Array.from({ length: Math.ceil(body.length / PIECE) }, (_, index) =>
+    makeBodyFrame(channel, body.subarray(index * PIECE, (index + 1) * PIECE))
+  )
+]
+
+const settlementFrame = (channel, { multiple, tag, verdict }) =>
+  defs.encodeMethod(verdict === "ack" ? defs.BasicAck : defs.BasicNack, channel, {
+    deliveryTag: tag,
+    multiple,
+    requeue: verdict === "requeue"
+  })
+
+const recording = () => {
+  const writes = []
+  return { writes, writer: new Writer(FRAME_MAX, (frames) => writes.push(frames)) }
+}
+
+const small = { exchange: "", routingKey: "q", mandatory: true, properties: {}, body: Buffer.from("1") }
+
+describe("the Writer", () => {
+  property(
+    "writes what amqplib would, in order, and never changes what it has handed over",
+    { steps: listOf(Arbitrary.all({ channel, messages: listOf(message, 2), settlements: listOf(settlement, 3) }), 3) },
+    ({ steps }) => {
+      const { writer, writes } = recording()
+      const expected = steps.flatMap(({ channel, messages, settlements }) => {
+        for (const one of messages) writer.publish(channel, one)
+        writer.settle(channel, settlements)
+        return [
+          ...messages.flatMap((one) => publishFrames(channel, one)),
+          ...settlements.map((one) => settlementFrame(channel, one))
+        ]
+      })
+      expect(Buffer.concat(writes).equals(Buffer.concat(expected))).toBe(true)
+    }
+  )
+
+  it("joins the publishes of one turn in one write, leaving out one whose properties fit no frame", async () => {
+    const { writer, writes } = recording()
+    const oversized = { ...small, properties: { headers: Buffer.alloc(FRAME_MAX) } }
+    expect([small, oversized, small].map((one) => writer.publish(1, one))).toEqual([true, false, true])
+    await nextTurn()
+    expect(writes).toEqual([Buffer.concat([...publishFrames(1, small), ...publishFrames(1, small)])])
+  })
+})

@@ -1,0 +1,51 @@
+import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
+import { Effect } from "effect"
+import { launchCluster } from "../../scripts/chaos/cluster.ts"
+import { runChaos } from "../../scripts/chaos/run.ts"
+import { faultKinds } from "../../scripts/chaos/schedule.ts"
+import { spawnProgram, tempDirectory } from "../support/index.ts"
+
+describe("the short chaos run", () => {
+  it.live(
+    "loses nothing and resumes after every kind of fault",
+    () =>
+      Effect.gen(function* () {
+        const run = yield* spawnProgram("scripts/chaos/main.ts", { args: ["--short"] })
+
+        expect(yield* run.exit, run.output()).toEqual({ code: 0, signal: null })
+        const figure = (label) => Number(run.stdout().match(`${label} +([\\d,]+)`)?.[1].replaceAll(",", ""))
+        expect(figure("messages confirmed")).toBeGreaterThanOrEqual(20_000)
+        expect(figure("succeeded") + figure("dead-lettered")).toBe(figure("messages confirmed"))
+        for (const label of ["dead-lettered", "retries", ...faultKinds]) expect(figure(label), label).toBeGreaterThan(0)
+      }),
+    600_000
+  )
+})
+
+describe.concurrent("the checker", () => {
+  let cluster
+  beforeAll(async () => void (cluster = await launchCluster()), 300_000)
+  afterAll(() => cluster?.dispose(), 60_000)
+
+  const violationsOf = Effect.fnUntraced(function* (flaw, kind) {
+    const options = { seed: 1, messages: 8000, faults: 8, kinds: [kind], flaw, log: () => {} }
+    const directory = yield* tempDirectory
+    return (yield* Effect.promise(() => runChaos(cluster, { ...options, directory }))).violations
+  })
+
+  it.live("finds what a worker loses by acking before its handler has run", () =>
+    Effect.gen(function* () {
+      const violations = yield* violationsOf("ack-before-handler", "worker-sigkill")
+      expect(new Set(violations.map(({ rule }) => rule))).toEqual(new Set(["lost"]))
+    })
+  )
+
+  it.live("finds what a worker loses by acking before its retry copy is confirmed", () =>
+    Effect.gen(function* () {
+      const violations = yield* violationsOf("ack-before-confirm", "link-cut-at-publish")
+      expect(new Set(violations.map(({ rule }) => rule))).toEqual(new Set(["lost"]))
+      // Only a message that needs a copy is at risk.
+      for (const { detail } of violations) expect(detail).toMatch(/Once|asksToWait|alwaysFails/)
+    })
+  )
+})
