@@ -66,21 +66,22 @@ const waiters: Effect.Effect<ReadonlySet<number>> = Effect.withFiber((fiber) =>
 
 /**
  * Waits for the drain. A handler that stops its own consumer is waiting for this in turn, so once only such handlers
- * are left, the drain finishes in the background.
+ * are left, the drain finishes in the background. `starter` is the id of the fiber that started the consumer.
  */
-export const awaitDrain: (parts: Parts, finished: () => boolean) => Effect.Effect<void> = Effect.fnUntraced(function* (
-  parts,
-  finished
-) {
-  const { core, handlers, subscription } = parts
-  while (!finished()) {
-    const ids = yield* waiters
-    const runs = [...handlers.runs]
-    const onlyWaiters = runs.length > 0 && runs.every(({ fiber }) => fiber !== undefined && ids.has(fiber.id))
-    if (onlyWaiters && parts.jobs().every((job) => job.stage === "running") && !subscription.cancelling) {
-      for (const session of subscription.sessions) session.flush()
-      return
+export const awaitDrain: (parts: Parts, starter: number, finished: () => boolean) => Effect.Effect<void> =
+  Effect.fnUntraced(function* (parts, starter, finished) {
+    const { core, handlers, subscription } = parts
+    while (!finished()) {
+      const ids = yield* waiters
+      const runs = [...handlers.runs]
+      // What a fiber outside the handlers waits for cannot be seen. One that is older than the consumer may own it.
+      const waitsHere = ({ id }: { readonly id: number }): boolean => id <= starter || ids.has(id)
+      const onlyWaiters =
+        runs.length > 0 && runs.every(({ fiber }) => fiber !== undefined && handlers.waits.leadsTo(fiber, waitsHere))
+      if (onlyWaiters && parts.jobs().every((job) => job.stage === "running") && !subscription.cancelling) {
+        for (const session of subscription.sessions) session.flush()
+        return
+      }
+      yield* briefly(core.watch.until(finished), RECHECK_MILLIS)
     }
-    yield* briefly(core.watch.until(finished), RECHECK_MILLIS)
-  }
-}, Effect.uninterruptible)
+  }, Effect.uninterruptible)

@@ -19,6 +19,7 @@ import type { Work } from "./decode.ts"
 import type { Job } from "./job.ts"
 import { cutOff, ofCause, type Outcome, succeeded, timedOut } from "./outcome.ts"
 import type { Settings } from "./settings.ts"
+import { Waits } from "./waits.ts"
 
 export type Works<A> = NonEmptyReadonlyArray<Work<A>>
 
@@ -57,6 +58,7 @@ export class Run implements Timed {
 export class Handlers {
   /** Oldest first. A run whose channel has gone stays until it ends. */
   readonly runs: Set<Run> = new Set()
+  readonly waits: Waits = new Waits()
   readonly #queue: string
   readonly #settings: Settings
   readonly #runtime: Runtime
@@ -76,7 +78,7 @@ export class Handlers {
     this.#runtime = runtime
     this.#watch = watch
     // A message belongs to its publisher's trace, not to the one in which the consumer happened to start.
-    this.#context = Context.omit(Tracer.ParentSpan)(runtime.context)
+    this.#context = this.waits.install(Context.omit(Tracer.ParentSpan)(runtime.context))
     this.#annotations = Context.get(runtime.context, References.CurrentLogAnnotations)
     this.#exported = Tracing.isExported(runtime.context)
     this.#inFlight = Metrics.inFlight({ queue })

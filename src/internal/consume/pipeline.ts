@@ -49,6 +49,7 @@ export const startPipeline: <A, R>(
 ) {
   const core = yield* coreOf
   const context = yield* Effect.context<R>()
+  const starter = yield* Effect.fiberId
   // Not the caller's scope: that closing is what starts the drain, and all of this has to outlive it.
   const machinery = yield* Scope.make("parallel")
   const runtime = new Runtime(context, machinery)
@@ -114,7 +115,7 @@ export const startPipeline: <A, R>(
     },
     stop: Effect.suspend(() => {
       startDrain()
-      return awaitDrain(parts, () => phase === "stopped")
+      return awaitDrain(parts, starter, () => phase === "stopped")
     })
   }
 
