@@ -130,9 +130,10 @@ const withBulk = <A, R, E>(
   Effect.withFiber((fiber) => {
     const bulk = new Bulk(target, options, fiber.context)
     return Effect.onError(
-      Effect.andThen(
-        Effect.suspend(() => feed(bulk)),
-        bulk.finish
+      Effect.suspend(() => feed(bulk)).pipe(
+        // When the source of the values fails, those that came before are still published.
+        Effect.tapCause(() => Effect.ignore(bulk.finish)),
+        Effect.andThen(bulk.finish)
       ),
       () => Effect.sync(() => bulk.cancel())
     )
