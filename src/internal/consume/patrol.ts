@@ -1,14 +1,17 @@
 // The moves that the broker makes by itself fail without a word: a nack into a deleted DLQ, and a retry's way home
 // through a deleted binding. A quorum queue then keeps the message out of sight for minutes, and a classic one drops it.
-// So the first such move after a quiet second waits for the topology to be declared, and it is declared again each
-// second while they go on, and now and then for the retries that wait.
+// So such a move waits for the topology to be declared. In a steady stream of them that would cost too much: there it
+// is declared each second beside them. It is also declared now and then for the retries that wait.
 import * as Effect from "effect/Effect"
 import type { Topology } from "../../Topology.ts"
 import type { Core } from "../connection/core.ts"
 import { briefly } from "../runtime/grace.ts"
 import type { Runtime } from "../runtime/runtime.ts"
 
-const TRUST_MILLIS = 1000
+const ROUND_MILLIS = 1000
+
+/** How often moves wait, with no quiet round in between, before they count as a steady stream. */
+const MAX_WAITS = 5
 
 /** In multiples of the Broker's `depthInterval`. */
 const QUIET_ROUND = 4
@@ -22,9 +25,9 @@ export const patrol = (
   topology: Topology | undefined
 ): Patrol => {
   if (topology === undefined) return (move) => move()
-  let state: "idle" | "declaring" | "trusted" = "idle"
-  let held: Array<() => void> = []
-  let unchecked = false
+  const held: Array<() => void> = []
+  let waits = 0
+  let moved = false
 
   const declare = consuming.current.pipe(
     Effect.flatMap((connection) => declarer.declare(connection, topology)),
@@ -37,31 +40,28 @@ export const patrol = (
     briefly
   )
 
+  const release = Effect.map(declare, () => {
+    for (const move of held.splice(0)) move()
+  })
+
   const watchOver = Effect.gen(function* () {
-    yield* declare
-    state = "trusted"
-    for (const move of held) move()
-    held = []
-    yield* Effect.sleep(TRUST_MILLIS)
-    while (unchecked) {
-      unchecked = false
-      yield* declare
-      yield* Effect.sleep(TRUST_MILLIS)
+    while (moved) {
+      moved = false
+      if (waits === MAX_WAITS) yield* declare
+      yield* Effect.sleep(ROUND_MILLIS)
     }
-    state = "idle"
+    waits = 0
   })
 
   if (settings.depthInterval !== Infinity)
     runtime.fork(Effect.forever(Effect.delay(declare, QUIET_ROUND * settings.depthInterval)))
 
   return (move) => {
-    if (state === "trusted") {
-      unchecked = true
-      return move()
-    }
+    moved = true
+    if (held.length > 0) return void held.push(move)
+    if (waits === MAX_WAITS) return move()
     held.push(move)
-    if (state === "declaring") return
-    state = "declaring"
-    runtime.fork(watchOver)
+    if (waits++ === 0) runtime.fork(watchOver)
+    runtime.fork(release)
   }
 }
