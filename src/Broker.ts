@@ -66,7 +66,10 @@ export interface Options<R = never> {
   readonly auth?: "password" | "certificate" | undefined
   /** Names the connections on the broker, and labels their metrics. Default: `effect-rabbitmq`. */
   readonly name?: string | undefined
-  /** Rounded up to seconds; 0 is off. A silent peer is given up within three of these. Default: 10 seconds. */
+  /**
+   * A silent peer is given up within three of these. Rounded up to seconds; 0 is off, and a bare number up to 999 is
+   * refused as ambiguous. Default: 10 seconds.
+   */
   readonly heartbeat?: Duration.Input | undefined
   /** For one attempt at one host. Default: 10 seconds. */
   readonly connectTimeout?: Duration.Input | undefined

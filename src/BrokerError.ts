@@ -47,7 +47,7 @@ export class MessageTooLarge extends Data.TaggedError("MessageTooLarge")<Fields 
 /** The broker refused an operation for a reason that has no tag of its own. */
 export class OperationRefused extends Data.TaggedError("OperationRefused")<Fields> {}
 
-/** An option is impossible. `WorkQueue.make` and `Exchange.make` throw this; elsewhere it is a `reason`. */
+/** An option is impossible. Plain functions, such as `WorkQueue.make`, throw this; in an Effect it is a `reason`. */
 export class InvalidOption extends Data.TaggedError("InvalidOption")<Fields & { readonly field: string }> {}
 
 /** Why a `BrokerError` happened. */

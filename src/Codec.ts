@@ -56,7 +56,10 @@ const exactText = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
 /** UTF-8 text. A body that is not UTF-8 does not decode. */
 export const text: Codec<string> = make({
   contentType: "text/plain",
-  encode: (value) => Buffer.from(value),
+  encode: (value) => {
+    if (typeof value !== "string") throw new TypeError(`Codec.text takes a string, and got ${typeof value}`)
+    return Buffer.from(value)
+  },
   decode: (body) => exactText.decode(body)
 })
 

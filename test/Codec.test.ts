@@ -127,6 +127,7 @@ describe.concurrent("text", () => {
       const texts = ["", "\ufeffnaïve 🐇\r\n", "\0"]
       const seen = yield* consume(queue)
       yield* vhost.client.publish("jobs", notUtf8)
+      expect((yield* Effect.flip(Publisher.publish(queue, [1, 2]))).reason._tag).toBe("Unencodable")
       yield* Publisher.publishAll(queue, texts)
       yield* eventuallyEqual(valuesOf(seen), texts)
       expect(seen[0].contentType).toBe("text/plain")

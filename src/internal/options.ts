@@ -1,7 +1,9 @@
 // Checks of what users pass in. Each throws an InvalidOption that names the field.
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Formatter from "effect/Formatter"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 import { BrokerError, InvalidOption } from "../BrokerError.ts"
 import type { Headers } from "../Headers.ts"
 import { isShortString, MAX_NAME_BYTES } from "./format/limits.ts"
@@ -12,7 +14,7 @@ export const invalid = (field: string, problem: string): InvalidOption =>
   new InvalidOption({ field, message: `Invalid ${field}: ${problem}` })
 
 const expected = (field: string, what: string, value: unknown): InvalidOption =>
-  invalid(field, `expected ${what}, got ${printable(typeof value === "string" ? `"${value}"` : String(value), 60)}`)
+  invalid(field, `expected ${what}, got ${printable(Formatter.format(value), 60)}`)
 
 export const integer = (field: string, value: number, min: number, max: number = Number.MAX_SAFE_INTEGER): number => {
   if (Number.isInteger(value) && value >= min && value <= max) return value
@@ -24,11 +26,22 @@ export const fraction = (field: string, value: number): number => {
   throw expected(field, "a number from 0 to 1", value)
 }
 
-/** Whole milliseconds, rounded up, or NaN for what is not a duration. */
-export const toMillis = (input: Duration.Input): number =>
-  Number.isNaN(input)
-    ? NaN
-    : Option.match(Duration.fromInput(input), { onNone: () => NaN, onSome: (d) => Math.ceil(Duration.toMillis(d)) })
+const UNIT = /^(weeks|days|hours|minutes|(milli|micro|nano)?seconds)$/
+
+/** Effect reads NaN, a Date and a misspelt unit, as in `{ minute: 5 }`, as no time at all. */
+const passesForZero = (input: Duration.Input): boolean => {
+  if (!Predicate.isObject(input) || Duration.isDuration(input)) return Number.isNaN(input)
+  const parts = Object.entries(input)
+  return parts.length === 0 || parts.some(([unit, amount]) => !UNIT.test(unit) || Number.isNaN(amount))
+}
+
+/** Whole milliseconds, rounded away from 0, or NaN for what is not a duration. */
+export const toMillis = (input: Duration.Input): number => {
+  const duration = Duration.fromInput(input)
+  if (Option.isNone(duration) || passesForZero(input)) return NaN
+  const exact = Duration.toMillis(duration.value)
+  return exact < 0 ? Math.floor(exact) : Math.ceil(exact)
+}
 
 export const millis = (field: string, input: Duration.Input, min: number, max: number = Infinity): number => {
   const value = toMillis(input)

@@ -43,7 +43,7 @@ export const delay: Parser<number> = duration(1, MAX_TTL_MILLIS, "5s")
 
 /** AMQP counts heartbeats in seconds, so a bare number is taken as that, unless its size suggests milliseconds. */
 export const heartbeat: Parser<number> = (text, variable, raw) =>
-  /^\d{1,3}$/.test(text) ? Number(text) * 1000 : duration(0, 65_535_000, "30s")(text, variable, raw)
+  1000 * (/^\d{1,3}$/.test(text) ? Number(text) : Math.ceil(duration(0, 65_535_000, "30s")(text, variable, raw) / 1000))
 
 export const ladder: Parser<ReadonlyArray<number>> = (text, variable) => {
   if (/^(none|\[\s*\])$/i.test(text)) return []

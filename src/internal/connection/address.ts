@@ -23,6 +23,12 @@ export type Secret = string | Redacted.Redacted<string>
 export const reveal = <A>(secret: A | Redacted.Redacted<A>): A =>
   Redacted.isRedacted(secret) ? Redacted.value(secret) : secret
 
+export const revealText = (field: string, secret: Secret): string => {
+  const text = reveal(secret)
+  if (typeof text === "string") return text
+  throw invalid(field, "expected a string, or a Redacted one")
+}
+
 const EXAMPLE = "as in amqp://user:password@host:5672/vhost"
 const ENCODE =
   "Percent-encode the user, the password and the vhost (/ is %2F, ? is %3F, # is %23, @ is %40, % is %25), " +
@@ -85,7 +91,7 @@ const parseUrl = (field: string, text: string): Address => {
 export const parseUrls = (field: string, urls: Secret | ReadonlyArray<Secret>): ReadonlyArray<Address> => {
   const texts = [urls]
     .flat()
-    .flatMap((url) => reveal(url).split(/(?<=[\s,;])(?=amqps?:\/\/)/i))
+    .flatMap((url) => revealText(field, url).split(/(?<=[\s,;])(?=amqps?:\/\/)/i))
     .map((text) => text.replace(/(?<![\s,;])[\s,;]+$/, "").trim())
     .filter((text) => text !== "")
   if (texts.length === 0) throw invalid(field, `it is empty. Give a URL, ${EXAMPLE}`)

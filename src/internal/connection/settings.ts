@@ -11,7 +11,7 @@ import type { BrokerError } from "../../BrokerError.ts"
 import * as Check from "../options.ts"
 import { backoff } from "../runtime/backoff.ts"
 import type { Endpoint } from "../transport/transport.ts"
-import { type Address, type Host, parseHosts, parseUrls, reveal } from "./address.ts"
+import { type Address, type Host, parseHosts, parseUrls, reveal, revealText } from "./address.ts"
 
 export interface PublishSettings {
   readonly confirm: boolean
@@ -75,6 +75,14 @@ const addressesOf = ({ host, port, url }: Broker.Options<unknown>): ReadonlyArra
     : parseUrls("url", url).map((address) => ({ ...address, port: port ?? address.port }))
 }
 
+const heartbeatSecondsOf = (heartbeat: Duration.Input): number => {
+  // Other clients count it in seconds, and 30 rounded up to one second would drop a connection at every long pause.
+  if (typeof heartbeat === "number" && heartbeat > 0 && heartbeat < 1000) {
+    throw Check.invalid("heartbeat", `a bare number is milliseconds. For seconds, write "${heartbeat} seconds"`)
+  }
+  return Math.ceil(Check.millis("heartbeat", heartbeat, 0, 65_535_000) / 1000)
+}
+
 const endpointsOf = (options: Broker.Options<unknown>): ReadonlyArray<Endpoint> =>
   addressesOf(options).map((address) => {
     const secure = address.secure === true || Boolean(options.tls)
@@ -89,15 +97,21 @@ const endpointsOf = (options: Broker.Options<unknown>): ReadonlyArray<Endpoint> 
       port: Check.integer("port", address.port ?? (secure ? 5671 : 5672), 1, 65535),
       vhost: Check.shortString("vhost", options.vhost ?? address.vhost ?? "/"),
       username: options.username ?? address.username ?? "guest",
-      password: Redacted.make(reveal(password)),
+      password: Redacted.make(revealText("password", password)),
       external,
       tls: secure ? tlsOf(options.tls) : undefined,
-      heartbeatSeconds: Math.ceil(Check.millis("heartbeat", heartbeat, 0, 65_535_000) / 1000)
+      heartbeatSeconds: heartbeatSecondsOf(heartbeat)
     }
   })
 
 export const settingsOf = (options: Broker.Options<unknown>): Settings => {
-  const { reconnect = true } = options
+  const { credentials, reconnect = true } = options
+  if (typeof reconnect !== "boolean" && !Schedule.isSchedule(reconnect)) {
+    throw Check.invalid("reconnect", "expected false or a Schedule, such as Broker.backoff({ maxAttempts: 10 })")
+  }
+  if (credentials !== undefined && !Effect.isEffect(credentials)) {
+    throw Check.invalid("credentials", "expected an Effect. For a fixed login, give username and password")
+  }
   return {
     endpoints: endpointsOf(options),
     name: Check.shortString("name", options.name ?? "effect-rabbitmq"),

@@ -3,7 +3,9 @@ import type * as WorkQueue from "../../WorkQueue.ts"
 import * as Check from "../options.ts"
 import { MAX_ITEMS } from "../packing/format.ts"
 import { LONGEST_RETRY_SUFFIX } from "./delays.ts"
+import { layoutOf, nameOf } from "./layout.ts"
 import { MAX_INT32, MAX_TTL_MILLIS } from "./limits.ts"
+import { matchesTopic } from "./topic.ts"
 
 const DEFAULT_DELAYS = [10_000, 60_000, 600_000]
 const MAX_DELAYS = 100
@@ -85,13 +87,36 @@ const packingOf = (input: WorkQueue.Options["packing"] = false): WorkQueue.Any["
 
 const checkTogether = (queue: WorkQueue.Any, options: WorkQueue.Options): void => {
   if (!queue.external && queue.name.startsWith("amq.")) throw Check.invalid("name", 'RabbitMQ reserves "amq."')
-  if (queue.deadLetter.queue === queue.name) throw Check.invalid("deadLetter.queue", "it is the queue itself")
   if (queue.packing !== undefined && queue.deadLetter.policy) {
     throw Check.invalid("packing", "a policy can dead-letter only a whole pack, never one item")
   }
   if (queue.layout !== "indexed") return
   if (!queue.exchange) throw Check.invalid("exchange", "the indexed layout needs the name of its exchange")
   if (options.type === "quorum") throw Check.invalid("type", "the indexed layout declares no queue type")
+}
+
+/** A dead letter that came back would fail again, for ever. */
+const checkDeadEnd = (queue: WorkQueue.Any): void => {
+  const { bindings, deadLetter, name } = queue
+  if (deadLetter.queue === undefined && deadLetter.exchange === undefined) return
+  const leadsHome = (target: string): boolean =>
+    target.startsWith(name) && /^(_retry_\d+(ms|s|m|h)?)?$/.test(target.slice(name.length))
+  const { deadLetterQueue, deadLetters, entry, home } = layoutOf(queue)
+  if (leadsHome(deadLetterQueue)) {
+    throw Check.invalid("deadLetter.queue", "it is the queue itself, or one of its retry queues")
+  }
+  if (deadLetters === undefined) return
+  const { exchange, routingKey } = deadLetters
+  const subscribed = bindings.some(
+    (binding) =>
+      nameOf(binding.exchange) === exchange && (binding.keys?.some((key) => matchesTopic(key, routingKey)) ?? true)
+  )
+  if (subscribed || (["", home.exchange, entry.exchange].includes(exchange) && leadsHome(routingKey))) {
+    throw Check.invalid("deadLetter.routingKey", "through that exchange it leads back to the queue")
+  }
+  if (exchange === "" && routingKey !== deadLetterQueue && deadLetter.declare !== false) {
+    throw Check.invalid("deadLetter.routingKey", "the default exchange routes by a queue's name. Use deadLetter.queue")
+  }
 }
 
 export const settingsOf = (name: string, options: WorkQueue.Options, external: boolean): WorkQueue.Any => {
@@ -117,5 +142,6 @@ export const settingsOf = (name: string, options: WorkQueue.Options, external: b
   }
   checkArguments(queue)
   checkTogether(queue, options)
+  checkDeadEnd(queue)
   return queue
 }

@@ -79,7 +79,8 @@ export const exchangeTopology: (exchange: Exchange.Any) => Topology.Topology = m
 const declared = (exchange: Exchange.Any | string): Partial<Topology.Topology> =>
   typeof exchange !== "string" && exchange.declare ? exchangeTopology(exchange) : {}
 
-const nameOf = (exchange: Exchange.Any | string): string => (typeof exchange === "string" ? exchange : exchange.name)
+export const nameOf = (exchange: Exchange.Any | string): string =>
+  typeof exchange === "string" ? exchange : exchange.name
 
 const direct = (name: string): Partial<Topology.Topology> =>
   name === "" || name.startsWith("amq.") ? {} : { exchanges: [{ name, type: "direct", durable: true, arguments: {} }] }

@@ -34,6 +34,11 @@ describe("a Broker's settings", () => {
     ["host", { url: "amqp://one", host: "two" }],
     ["port", { port: 0 }],
     ["heartbeat", { heartbeat: "soon" }],
+    ["heartbeat", { heartbeat: 30 }],
+    ["url", { url: new URL("amqp://one") }],
+    ["password", { password: 1234 }],
+    ["reconnect", { reconnect: { maxAttempts: 3 } }],
+    ["credentials", { credentials: { username: "a", password: "b" } }],
     ["auth", { tls: true, auth: "certificate" }],
     ["tls.ca", { tls: { ca: "/etc/ssl/ca.pem" } }],
     ["tls.key", { tls: { key: Redacted.make("client.key") } }]
