@@ -3,9 +3,11 @@ import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../BrokerError.ts"
 import { read } from "../format/message.ts"
 import { unpack } from "../packing/unpack.ts"
+import { briefly } from "../runtime/grace.ts"
 import { Watch } from "../runtime/watch.ts"
 import type { Channel, Connection, Incoming, Verdict } from "../transport/transport.ts"
 import { AckWindow } from "./acks.ts"
+import { Barrier } from "./barrier.ts"
 import { Job, type Origin } from "./job.ts"
 
 export interface SessionOptions {
@@ -28,6 +30,7 @@ export class Session implements Origin {
   subscribed = false
   readonly #options: SessionOptions
   readonly #acks = new AckWindow()
+  readonly #barrier = new Barrier()
   readonly #watch = new Watch()
   /** Hand-backs wait for the cancel, or they would come straight back. */
   readonly #parked: Array<number> = []
@@ -68,6 +71,7 @@ export class Session implements Origin {
   get cancel(): Effect.Effect<void> {
     return Effect.suspend(() => {
       if (this.#channel === undefined || !this.subscribed || this.#options.singleActive) return Effect.void
+      this.#barrier.cancelled()
       return Effect.map(Effect.ignore(this.#channel.cancel(this.#options.tag)), () => {
         this.subscribed = false
         for (const tag of this.#parked.splice(0)) this.#acks.decide(tag, "requeue")
@@ -83,7 +87,16 @@ export class Session implements Origin {
   get close(): Effect.Effect<void> {
     return Effect.suspend(() => {
       this.flush()
-      return this.#channel?.close ?? Effect.void
+      const channel = this.#channel
+      if (channel === undefined) return Effect.void
+      return this.#barrier.pass(channel, this.#options.queue).pipe(
+        Effect.flatMap((strays) => {
+          for (const stray of strays) this.#onMessage(stray)
+          return strays.length === 0 ? Effect.void : Effect.map(this.settled, this.flush)
+        }),
+        briefly,
+        Effect.andThen(channel.close)
+      )
     })
   }
 
@@ -102,7 +115,9 @@ export class Session implements Origin {
   readonly flush = (): void => {
     this.#flushing = false
     const settlements = this.#acks.take()
-    if (settlements.length > 0) this.#channel?.settle(settlements)
+    if (settlements.length === 0) return
+    this.#barrier.sent(settlements)
+    this.#channel?.settle(settlements)
   }
 
   readonly #onMessage = (incoming: Incoming): void => {
