@@ -13,19 +13,34 @@ export interface Description {
 const textOf = (value: unknown, key: string): string | undefined =>
   Predicate.hasProperty(value, key) && Predicate.isString(value[key]) && value[key] !== "" ? value[key] : undefined
 
+const MAX_CAUSES = 5
+
+/** Schema puts the path of each issue on a line of its own. */
+const oneLine = (tag: string, message: string): string =>
+  tag === "SchemaError" ? message.replaceAll("\n  at ", " at ").replaceAll("\n", "; ") : message
+
+/** A wrapper says little by itself: `fetch failed`, or nothing at all for a tagged error that only has a `cause`. */
+const withCauses = (message: string, error: unknown, depth: number): string => {
+  if (!(error instanceof Error && error.cause instanceof Error) || depth === MAX_CAUSES) return message
+  const inner = oneLine(error.cause.name, error.cause.message)
+  const joined = message.includes(inner) ? message : [message, inner].filter(Boolean).join(": ")
+  return withCauses(joined, error.cause, depth + 1)
+}
+
 const describeUnsafe = (error: unknown): Description => {
   if (isFailure(error)) {
     const inner = error.cause === undefined ? undefined : describeUnsafe(error.cause)
     const message = [error.message, inner?.message].filter(Boolean).join(": ")
-    return { tag: inner?.tag ?? error._tag, message }
+    return { tag: inner?.tag ?? error._tag, message: withCauses(message, error.cause, 0) }
   }
   if (Cause.isCause(error)) return describeUnsafe(Cause.squash(error))
   const tag = textOf(error, "_tag") ?? textOf(error, "name") ?? "Error"
   if (Predicate.isString(error)) return { tag, message: error }
-  return { tag, message: textOf(error, "message") ?? (error instanceof Error ? "" : Formatter.format(error)) }
+  const message = textOf(error, "message") ?? (error instanceof Error ? "" : Formatter.format(error))
+  return { tag, message: oneLine(tag, message) }
 }
 
-/** The error behind a classification: for `new Permanent({ cause })`, the cause's tag and message. */
+/** The error behind a classification: for `new Permanent({ cause })`, the cause's tag, and the messages of its chain. */
 export const describe = (error: unknown): Description => {
   try {
     return describeUnsafe(error)
@@ -39,11 +54,9 @@ export const summarize = (error: unknown): string => {
   return printable(message === "" ? tag : `${tag}: ${message}`)
 }
 
-const MAX_CAUSES = 5
-
 const printableError = (error: Error, depth: number): Error => {
   const inner = error.cause instanceof Error && depth < MAX_CAUSES ? printableError(error.cause, depth + 1) : undefined
-  const copy = new Error(printable(error.message), inner && { cause: inner })
+  const copy = new Error(printable(oneLine(error.name, error.message)), inner && { cause: inner })
   copy.name = printable(error.name, 200)
   const stack = error.stack ?? ""
   const frames =
