@@ -59,6 +59,7 @@ const queueWay = (queue: WorkQueue.Any, { delay, expiration, routingKey, to }: A
   }
   if (delay !== undefined) throw Check.invalid(field, "give either a delay or a place")
   if (to !== "deadLetters") {
+    if (queue.retry.maxRetries === 0) throw Check.invalid("to.retry", "the queue has no retries")
     const retry = Check.integer("to.retry", to.retry, 1, queue.retry.maxRetries)
     return { route: layout.retry(retry - 1, Math.random()), marks: { [Header.retryCount]: retry } }
   }
