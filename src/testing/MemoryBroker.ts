@@ -91,7 +91,7 @@ export const idle: Effect.Effect<void, never, MemoryBroker> = using((controls) =
 
 /**
  * Moves a TestClock through every delay, sleep and reconnect, until each message is handled, dead-lettered or in a
- * queue that nobody consumes. On the live clock it waits for that. Dies if a message is stuck.
+ * queue that nobody consumes. On the live clock it waits for that. Dies if a message is stuck or goes round for ever.
  */
 export const playOut: Effect.Effect<void, never, MemoryBroker> = using((controls) => controls.playOut)
 
@@ -179,18 +179,20 @@ export const publishRaw = <A>(
   )
 
 /**
- * Cuts both connections, and refuses new ones for this long on the Clock, or until `restore`. Unsettled messages go
- * back to their queues. It returns once the program is idle, with the outage still on.
+ * Cuts both connections, and returns once the program is idle. Unsettled messages go back to their queues. The Broker
+ * reconnects on its Schedule: by default at once, unless it has just done so.
  */
-export const outage = (duration: Duration.Input = Infinity): Effect.Effect<void, never, MemoryBroker> =>
-  using(({ idle: rest, transport }) => {
-    transport.downUntil = transport.server.runtime.now() + Check.millis("duration", duration, 0)
-    transport.dropConnections()
-    return rest
-  })
+export const dropConnections: Effect.Effect<void, never, MemoryBroker> = using(({ idle: rest, transport }) => {
+  transport.dropConnections()
+  return rest
+})
 
-/** An outage of no length. The Broker reconnects on its Schedule: by default at once, unless it has just done so. */
-export const dropConnections: Effect.Effect<void, never, MemoryBroker> = outage(0)
+/** Drops the connections, and refuses new ones for this long on the Clock, or until `restore`. It returns midway. */
+export const outage = (duration: Duration.Input = Infinity): Effect.Effect<void, never, MemoryBroker> =>
+  using(({ transport }) => {
+    transport.downUntil = transport.server.runtime.now() + Check.millis("duration", duration, 0)
+    return dropConnections
+  })
 
 /** Makes the broker nack the next `count` publishes, retry copies included, as a full queue does. Default: 1. */
 export const refusePublishes = (count: number = 1): Effect.Effect<void, never, MemoryBroker> =>

@@ -5,15 +5,20 @@ import type { Core } from "../internal/connection/core.ts"
 import { briefly, realSleep } from "../internal/runtime/grace.ts"
 import { printable } from "../internal/telemetry/printable.ts"
 import type { MemoryTransport } from "../internal/transport/memory/connection.ts"
+import type { Queue } from "../internal/transport/memory/queue.ts"
 import { isTestClock, nextWake } from "./clock.ts"
 
 /** Some timer that repeats for ever would keep a test going whose message is stuck. */
 const MAX_FRUITLESS_STEPS = 10_000
 
+/** Steps in which messages move. They would do so for ever under a breaker whose every probe fails. */
+const MAX_STEPS = 1000
+const MAX_STEPS_PER_MESSAGE = 100
+
 const POLL_MILLIS = 5
 
 const stuck = (why: string): Effect.Effect<never> =>
-  Effect.die(new Error(`MemoryBroker.playOut cannot end: ${why}. MemoryBroker.idle and TestClock.adjust stop midway`))
+  Effect.die(new Error(`MemoryBroker.playOut cannot end: ${why} MemoryBroker.idle and TestClock.adjust stop midway`))
 
 /** What is not over yet, in words. */
 const unfinished = ({ server }: MemoryTransport, { consumers, consuming, publishing }: Core): Array<string> => {
@@ -30,24 +35,55 @@ const unfinished = ({ server }: MemoryTransport, { consumers, consuming, publish
   ]
 }
 
+/** Tells a long story from one without an end. */
+class Progress {
+  readonly #transport: MemoryTransport
+  #movements = 0
+  #mostMessages = 0
+  #fruitless = 0
+  #fruitful = 0
+
+  constructor(transport: MemoryTransport) {
+    this.#transport = transport
+  }
+
+  step(): "going" | "stuck" | "circling" {
+    const { downUntil, server } = this.#transport
+    const queues = [...server.queues.values()]
+    const total = (count: (queue: Queue) => number): number => queues.reduce((sum, queue) => sum + count(queue), 0)
+    const before = this.#movements
+    this.#movements = total(({ movements }) => movements)
+    if (this.#movements === before) {
+      // A delay and an outage are sure to end, however many timers fire meanwhile.
+      if (server.runtime.now() < downUntil || queues.some(({ delaying }) => delaying)) return "going"
+      return ++this.#fruitless > MAX_FRUITLESS_STEPS ? "stuck" : "going"
+    }
+    this.#fruitless = 0
+    this.#mostMessages = Math.max(
+      this.#mostMessages,
+      total(({ ready, unacked }) => ready.size + unacked)
+    )
+    return ++this.#fruitful > MAX_STEPS + MAX_STEPS_PER_MESSAGE * this.#mostMessages ? "circling" : "going"
+  }
+}
+
 export const playOut: (transport: MemoryTransport, core: Core, rest: Effect.Effect<void>) => Effect.Effect<void> =
   Effect.fnUntraced(function* (transport, core, rest) {
     const { clock } = core.runtime
-    let movements = 0
-    let fruitless = 0
+    const progress = new Progress(transport)
     yield* rest
     for (let left; (left = unfinished(transport, core)).length > 0;) {
-      if (transport.downUntil === Infinity) return yield* stuck("the outage lasts until MemoryBroker.restore")
+      if (transport.downUntil === Infinity) return yield* stuck("the outage lasts until MemoryBroker.restore.")
       if (!isTestClock(clock)) {
         yield* Effect.andThen(realSleep(POLL_MILLIS), rest)
         continue
       }
-      const before = movements
-      movements = [...transport.server.queues.values()].reduce((sum, queue) => sum + queue.movements, 0)
-      fruitless = movements === before ? fruitless + 1 : 0
       const next = nextWake(clock)
-      if (next === Infinity || fruitless > MAX_FRUITLESS_STEPS) {
-        return yield* stuck(`time does nothing for ${left.join(" and ")}. Does a handler wait for ever?`)
+      const state = next === Infinity ? "stuck" : progress.step()
+      const what = left.join(" and ")
+      if (state === "stuck") return yield* stuck(`time does nothing for ${what}. Does a handler wait for ever?`)
+      if (state === "circling") {
+        return yield* stuck(`it goes round and round for ${what}. Does a breaker never close, or a retry never end?`)
       }
       yield* clock.setTime(next)
     }

@@ -1,5 +1,5 @@
-import { Clock, Effect, Layer, Logger, type Scope } from "effect"
-import type { Broker } from "effect-rabbitmq"
+import { Clock, Effect, Layer, Logger, Schema, type Scope } from "effect"
+import { type Broker, Consumer, WorkQueue } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
 
 /**
@@ -22,3 +22,13 @@ export const timeline = () => {
   const note = (what: unknown) => Effect.map(Clock.currentTimeMillis, (now) => events.push(`${what} at ${now / 1000}`))
   return { events, note }
 }
+
+/** A queue of strings with one retry, after a minute. */
+export const define = (options: object = {}, name = "jobs") =>
+  WorkQueue.make(name, { schema: Schema.String, retry: { delays: ["1 minute"] }, ...options })
+
+export const start = (...consumer: Parameters<typeof Consumer.run>) => Effect.forkChild(Consumer.run(...consumer))
+
+/** The message of the defect that an Effect dies with. */
+export const defectOf = <A, E, R>(effect: Effect.Effect<A, E, R>) =>
+  Effect.catchDefect(effect, (defect) => Effect.succeed((defect as Error).message))

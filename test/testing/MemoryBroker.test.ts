@@ -1,16 +1,12 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, Schema } from "effect"
-import { Consumer, DeadLetters, Permanent, Publisher, Topology, Transient, WorkQueue } from "effect-rabbitmq"
+import { DeadLetters, Permanent, Publisher, Topology, Transient } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
 import { TestClock } from "effect/testing"
 import { readFileSync } from "node:fs"
-import { inMemory, timeline } from "../support/memory.ts"
+import { defectOf, define, inMemory, start, timeline } from "../support/memory.ts"
 
-const define = (options, name = "jobs") =>
-  WorkQueue.make(name, { schema: Schema.String, retry: { delays: ["1 minute"] }, ...options })
 const Jobs = define()
-const start = (...consumer) => Effect.forkChild(Consumer.run(...consumer))
-const defectOf = (effect) => Effect.catchDefect(effect, (defect) => Effect.succeed(defect.message))
 
 describe("reading queues", () => {
   it.effect(
@@ -84,6 +80,7 @@ describe("faults", () => {
       yield* Publisher.publish(Jobs, "a")
       yield* MemoryBroker.idle
       yield* MemoryBroker.outage("10 minutes")
+      yield* MemoryBroker.dropConnections
       expect((yield* Effect.flip(Publisher.publish(Jobs, "b"))).reason._tag).toBe("NotSent")
       yield* TestClock.adjust("9 minutes")
       expect([events, yield* MemoryBroker.messages(Jobs)]).toEqual([[], ["a"]])

@@ -4,12 +4,11 @@ import { Codec, Consumer, Publisher, Transient, WorkQueue } from "effect-rabbitm
 import { MemoryBroker } from "effect-rabbitmq/testing"
 import { TestClock } from "effect/testing"
 import { setTimeout as realDelay } from "node:timers/promises"
-import { inMemory, timeline } from "../support/memory.ts"
+import { defectOf, define, inMemory, start, timeline } from "../support/memory.ts"
 
 const retry = { delays: ["1 minute", "30 minutes", "12 hours"] }
 const Jobs = WorkQueue.make("jobs", { schema: Schema.String, retry })
 const failing = (note) => (job) => Effect.andThen(note(job), new Transient())
-const start = (...consumer) => Effect.forkChild(Consumer.run(...consumer))
 const slowly = Effect.promise(() => realDelay(20))
 
 describe("TestClock.adjust on the in-memory broker", () => {
@@ -134,7 +133,8 @@ describe("MemoryBroker.playOut", () => {
     "waits for a breaker's cooldown, and not for a consumer that is paused",
     inMemory(function* () {
       const { events, note } = timeline()
-      const Once = WorkQueue.make("once", { schema: Schema.String, retry: { delays: [] } })
+      // The failure that opens the breaker spends the one retry, and the probe that fails spends none.
+      const Once = define()
       let failures = 2
       const handler = (job) => (failures-- > 0 ? new Transient() : note(job))
       yield* Publisher.publish(Once, "a")
@@ -156,9 +156,40 @@ describe("MemoryBroker.playOut", () => {
       yield* Effect.forkChild(background)
       yield* Publisher.publish(Jobs, "a")
       yield* start(Jobs, () => Effect.never, { drainTimeout: 0 })
-      const defect = yield* Effect.catchDefect(MemoryBroker.playOut, Effect.succeed)
-      expect(defect.message).toContain('time does nothing for a message in "jobs"')
+      expect(yield* defectOf(MemoryBroker.playOut)).toContain('time does nothing for a message in "jobs"')
     })()
+  )
+
+  it.effect(
+    "dies, naming the queue, when a breaker never closes",
+    inMemory(function* () {
+      yield* Publisher.publish(Jobs, "a")
+      yield* start(Jobs, () => new Transient(), { breaker: { failures: 1, cooldown: "5 minutes" } })
+      expect(yield* defectOf(MemoryBroker.playOut)).toContain('round and round for a message in "jobs"')
+    })
+  )
+
+  it.effect(
+    "outlasts a long delay beside a timer that ticks every second",
+    inMemory(function* () {
+      const { events, note } = timeline()
+      yield* Effect.forkChild(Effect.forever(Effect.sleep("1 second")))
+      yield* start(Jobs, note)
+      yield* Publisher.publish(Jobs, "a", { delay: "3 hours" })
+      yield* MemoryBroker.playOut
+      expect(events).toEqual(["a at 10800"])
+    })
+  )
+
+  it.effect(
+    "leaves a message that nobody consumes to be read, though it has an expiration",
+    inMemory(function* () {
+      yield* Publisher.publish(Jobs, "a", { expiration: "1 hour" })
+      yield* MemoryBroker.playOut
+      expect(yield* MemoryBroker.messages(Jobs)).toEqual(["a"])
+      yield* TestClock.adjust("1 hour")
+      expect(yield* MemoryBroker.deadLetters(Jobs)).toEqual(["a"])
+    })
   )
 
   it.live(

@@ -55,9 +55,14 @@ export class Queue {
     })
   }
 
+  /** Whether it is a delay queue that holds a message. Any other expiry is not the message's way, but its end. */
+  get delaying(): boolean {
+    return this.ready.size > 0 && this.settings.ttl < Infinity && this.settings.deadLetterExchange !== undefined
+  }
+
   /** Whether a message here is still on its way, and not just waiting for a consumer to start. */
   get unfinished(): boolean {
-    return this.unacked > 0 || this.#held.length > 0 || (this.ready.head?.expiresAt ?? Infinity) < Infinity
+    return this.unacked > 0 || this.#held.length > 0 || this.delaying
   }
 
   /** False if the queue is full and says so. */
