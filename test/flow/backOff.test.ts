@@ -206,6 +206,9 @@ describe.concurrent("a rate limit", () => {
 it.effect.each([
   ["breaker.failures", { breaker: { failures: 0, cooldown: 1 } }],
   ["breaker.cooldown", { breaker: { failures: 1 } }],
+  ["breaker.cooldown", { breaker: { failures: 1, cooldown: Infinity } }],
+  ["retryInPlace", { retryInPlace: "5 seconds" }],
+  ["rateLimit.per", { rateLimit: { messages: 1, per: Infinity } }],
   ["rateLimit.messages", { rateLimit: { messages: 0.5, per: 1 } }],
   ["rateLimit.per", { rateLimit: { messages: 1, per: 0 } }]
 ])("an impossible %s is refused by name", ([field, options]) =>

@@ -108,6 +108,16 @@ describe.concurrent("a batch", () => {
   )
 
   it.effect(
+    "goes on filling while every slot is busy",
+    inMemory(function* () {
+      const { batches } = yield* start({ size: 10, within: 0 }, () => Effect.sleep("1 minute"))
+      for (const n of range(5)) yield* Effect.andThen(Publisher.publish(Jobs, n), TestClock.adjust("2 seconds"))
+      yield* MemoryBroker.playOut
+      expect(batches).toEqual([[0], [1, 2, 3, 4]])
+    })
+  )
+
+  it.effect(
     "that is impossible is refused by name",
     inMemory(function* () {
       const cases = { size: { size: 0 }, within: { within: "soon" }, prefetch: { prefetch: 4 } }

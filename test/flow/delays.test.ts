@@ -3,6 +3,7 @@ import { Arbitrary, Clock, Effect, Layer } from "effect"
 import { Consumer, Publisher, Transient } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
 import { numbers, onBoth, reaches } from "../support/bothBrokers.ts"
+import { eventuallyEqual } from "../support/index.ts"
 import { inMemory } from "../support/memory.ts"
 import { anyOf, whole } from "../support/property.ts"
 
@@ -18,8 +19,10 @@ describe.concurrent("a delay chosen at run time", () => {
       yield* Publisher.publish(Jobs, delay, { delay })
     }
     yield* Effect.andThen(Consumer.pause(Jobs), rig.drop)
-    yield* Effect.andThen(Consumer.resume(Jobs), rig.holds({ jobs_retry_720h: 1 }))
-    expect(new Set(waits.map(([delay]) => delay))).toEqual(new Set([1, 1001]))
+    yield* Consumer.resume(Jobs)
+    // The queues are not counted at one instant, so a message on its way between two of them can be missed.
+    yield* eventuallyEqual(() => new Set(waits.map(([delay]) => delay)), new Set([1, 1001]))
+    yield* rig.holds({ jobs_retry_720h: 1 })
     expect(waits.filter(([delay, waited]) => waited < delay)).toEqual([])
   })
 

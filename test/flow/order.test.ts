@@ -2,21 +2,15 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Latch, Layer, Schedule } from "effect"
 import { Consumer, Permanent, Publisher, Transient } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
+import { TestClock } from "effect/testing"
 import { setFlagsFromString } from "node:v8"
 import { runInNewContext } from "node:vm"
-import { beginDrain, numbers, onBoth, range, reaches, sorted } from "../support/bothBrokers.ts"
+import { beginDrain, gated, numbers, onBoth, range, reaches, sorted } from "../support/bothBrokers.ts"
 import { inMemory, timeline } from "../support/memory.ts"
 
 const Jobs = numbers()
 const Single = numbers({ singleActiveConsumer: true })
 const tens = (n) => Math.floor(n / 10)
-
-/** A handler that notes each start, and holds the chosen bodies until the gate opens. */
-const gated = (isHeld) => {
-  const [started, gate] = [[], Latch.makeUnsafe()]
-  const handler = (n) => Effect.suspend(() => (started.push(n), isHeld(n) ? gate.await : Effect.void))
-  return { started, gate, handler }
-}
 
 describe.concurrent("orderBy", () => {
   onBoth("runs one key's messages one at a time in order, and different keys side by side", function* ({ holds }) {
@@ -83,6 +77,19 @@ describe.concurrent("orderBy", () => {
     yield* holds({})
     expect([overlaps, seen.toSorted((a, b) => tens(a) - tens(b))]).toEqual([[], range(40)])
   })
+
+  it.effect(
+    "does not make each message of a busy key wait for a batch to fill",
+    inMemory(function* () {
+      const { events, note } = timeline()
+      const handler = (bodies) => Effect.asVoid(note(bodies))
+      yield* Layer.build(Consumer.layerBatch(Jobs, handler, { size: 10, within: "5 seconds", orderBy: tens }))
+      for (const bodies of [[0, 1, 2, 10, 11], [3]]) {
+        yield* Effect.andThen(Publisher.publishAll(Jobs, bodies), TestClock.adjust("1 minute"))
+      }
+      expect(events).toEqual(["0,10 at 5", "1,11 at 5", "2 at 5", "3 at 65"])
+    })
+  )
 
   onBoth("frees a key after a failure, and retries a message that has no usable key", function* (rig) {
     const orderBy = (n) => (n === 2 ? { n } : n === 3 ? n.no.key : "one")
@@ -162,14 +169,29 @@ describe.concurrent("retryInPlace", () => {
     const tries = []
     yield* Publisher.publishAll(Single, range(3))
     const options = { prefetch: 3, retryInPlace: Schedule.spaced("10 minutes"), drainTimeout: Infinity }
-    const fiber = yield* Effect.forkScoped(Consumer.run(Single, failing(tries, Number.isInteger), options))
+    const handler = failing(tries, Number.isInteger)
+    const fiber = yield* Effect.forkScoped(Consumer.run(Single, handler, { ...options, isolateCrashes: false }))
     yield* reaches(tries, 1)
     yield* Effect.andThen(Consumer.pause(Single), rig.unacked({}))
     yield* Effect.andThen(Consumer.resume(Single), reaches(tries, 2))
     yield* Effect.andThen(rig.drop, reaches(tries, 3))
     fiber.interruptUnsafe()
     yield* Effect.andThen(rig.unacked({}), rig.holds({ jobs: 3 }))
-    expect([tries, yield* rig.values("jobs")]).toEqual([[0, 0, 0], range(3)])
+    const taken = []
+    const take = (n, { retryCount }) => Effect.sync(() => taken.push([n, retryCount]))
+    yield* Effect.andThen(Layer.build(Consumer.layer(Single, take, { isolateCrashes: false })), rig.holds({}))
+    expect([tries, taken]).toEqual([[0, 0, 0], range(3).map((n) => [n, 0])])
+  })
+
+  onBoth("settles the rest of a batch, and frees their keys, while a failure waits", function* ({ holds }) {
+    const batches = []
+    const results = { 0: new Transient(), 20: new Permanent() }
+    const handler = (bodies) => Effect.sync(() => (batches.push(bodies), bodies.map((n) => results[n])))
+    yield* Publisher.publishAll(Jobs, [0, 1, 10, 11, 20])
+    const options = { size: 3, within: "10 minutes", concurrency: 2, orderBy: tens }
+    yield* Layer.build(Consumer.layerBatch(Jobs, handler, { ...options, retryInPlace: Schedule.spaced("10 minutes") }))
+    yield* holds({ jobs: 2, jobs_dlq: 1 })
+    expect(batches).toEqual([[0, 10, 20], [11]])
   })
 
   it.effect(

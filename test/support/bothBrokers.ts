@@ -1,5 +1,5 @@
 import { it } from "@effect/vitest"
-import { Effect, Fiber, Layer, Metric, Schedule, Schema, type Scope } from "effect"
+import { Effect, Fiber, Latch, Layer, Metric, Schedule, Schema, type Scope } from "effect"
 import { Broker, Health, Publisher, WorkQueue } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
 import { freshVhost } from "./broker.ts"
@@ -14,6 +14,7 @@ interface Stored {
 }
 
 interface Foreign {
+  readonly messageId?: string
   readonly contentType?: string
   readonly headers?: Record<string, string | number>
 }
@@ -123,6 +124,14 @@ export const reaches = (list: ReadonlyArray<unknown>, length: number) =>
     () => list.length >= length,
     { ...patient, description: `${length} entries` }
   )
+
+/** A handler that notes each start, and holds the chosen bodies until the gate opens. */
+export const gated = (isHeld: (n: number) => boolean) => {
+  const started: Array<number> = []
+  const gate = Latch.makeUnsafe()
+  const handler = (n: number) => Effect.suspend(() => (started.push(n), isHeld(n) ? gate.await : Effect.void))
+  return { started, gate, handler }
+}
 
 /** Interrupts a consumer, and once its drain has begun gives the Effect that waits for its end. */
 export const beginDrain = Effect.fnUntraced(function* (consumer: Fiber.Fiber<unknown, unknown>) {

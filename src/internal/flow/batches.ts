@@ -5,7 +5,6 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
 import type * as Consumer from "../../Consumer.ts"
-import type { Work } from "../consume/decode.ts"
 import type { Works } from "../consume/handler.ts"
 import { ofCause } from "../consume/outcome.ts"
 import type { Pipeline } from "../consume/pipeline.ts"
@@ -13,6 +12,7 @@ import * as Check from "../options.ts"
 import { Fifo } from "../runtime/fifo.ts"
 import type { Timed } from "../runtime/runtime.ts"
 import { Watch } from "../runtime/watch.ts"
+import type { Ordered } from "./orderByKey.ts"
 
 export interface BatchSettings {
   readonly size: number
@@ -28,23 +28,33 @@ export const batchSettings = (options: Consumer.BatchOptions<never>): BatchSetti
 /** A batch is formed when a slot asks for it, so it is as full as can be by then. */
 export const batches = <A>(
   pipeline: Pipeline<A>,
-  pull: Effect.Effect<NonEmptyArray<Work<A>>>,
+  pull: Effect.Effect<NonEmptyArray<Ordered<A>>>,
   { size, within }: BatchSettings
 ): Effect.Effect<ReadonlyArray<Works<A>>> => {
   const { runtime } = pipeline.parts
-  const waiting = new Fifo<{ readonly work: Work<A>; readonly since: number }>()
+  const waiting = new Fifo<{ readonly work: Ordered<A>; readonly since: number }>()
   const watch = new Watch()
   const timer: Timed = { deadline: 0, armed: undefined, expire: () => watch.changed() }
+  let overdue = 0
 
-  const accept = (works: ReadonlyArray<Work<A>>): void => {
+  const accept = (works: ReadonlyArray<Ordered<A>>): void => {
     const since = runtime.now()
     dropEnded()
-    for (const work of works) waiting.push({ work, since })
+    for (const work of works) {
+      waiting.push({ work, since })
+      if (work.overdue) overdue++
+    }
     watch.changed()
   }
 
+  const take = (): Ordered<A> | undefined => {
+    const work = waiting.shift()?.work
+    if (work?.overdue) overdue--
+    return work
+  }
+
   const dropEnded = (): void => {
-    while (waiting.peek()?.work.job.started === true) waiting.shift()?.work.onHandled?.()
+    while (waiting.peek()?.work.job.started === true) take()?.onHandled?.()
   }
 
   const next = watch.until((): false | NonEmptyArray<Works<A>> => {
@@ -53,13 +63,11 @@ export const batches = <A>(
     if (oldest === undefined) return false
     // Nothing will join a suspect, which runs alone, or a breaker's probe.
     const mayGrow = waiting.size < size && !oldest.work.job.alone && pipeline.valve.breaker !== "probing"
-    if (mayGrow && oldest.since + within - runtime.now() > 0.001) {
+    if (mayGrow && overdue === 0 && oldest.since + within - runtime.now() > 0.001) {
       runtime.arm(timer, within, oldest.since)
       return false
     }
-    const batch = Array.from({ length: Math.min(size, waiting.size) }, () => waiting.shift()?.work).filter(
-      (work) => work !== undefined
-    )
+    const batch = Array.from({ length: Math.min(size, waiting.size) }, take).filter((work) => work !== undefined)
     return isArrayNonEmpty(batch) && [batch]
   })
 

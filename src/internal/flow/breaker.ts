@@ -3,12 +3,13 @@ import * as Effect from "effect/Effect"
 import type * as Consumer from "../../Consumer.ts"
 import { excused, type Outcome } from "../consume/outcome.ts"
 import type { Stage } from "../consume/worker.ts"
+import { MAX_DELAY_MILLIS } from "../format/delays.ts"
 import * as Check from "../options.ts"
 import { summarize } from "../telemetry/causes.ts"
 
 export const breaker = (options: Consumer.BreakerOptions): Stage => {
   const threshold = Check.integer("breaker.failures", options.failures, 1)
-  const cooldown = Check.millis("breaker.cooldown", options.cooldown, 1)
+  const cooldown = Check.millis("breaker.cooldown", options.cooldown, 1, MAX_DELAY_MILLIS)
 
   return (next, { parts: { queue, report, runtime }, valve }) => {
     let failures = 0

@@ -13,18 +13,22 @@ import { Watch } from "../runtime/watch.ts"
 /** The default prefetch for each slot. Other keys get a slot only if the window reaches past a busy key's messages. */
 export const KEY_LOOKAHEAD: number = 16
 
+/** A work that has waited behind its key says so, since waiting for a batch too would cost its key that time again. */
+export interface Ordered<A> extends Work<A> {
+  readonly overdue?: true
+}
+
 export const orderByKey = <A>(
   pipeline: Pipeline<A>,
   keyOf: Consumer.KeyOf<A>
-): Effect.Effect<NonEmptyArray<Work<A>>> => {
-  const busy = new Map<unknown, Fifo<Work<A>>>()
-  const ready = new Fifo<Work<A>>()
+): Effect.Effect<NonEmptyArray<Ordered<A>>> => {
+  const busy = new Map<unknown, Fifo<Ordered<A>>>()
+  const ready = new Fifo<Ordered<A>>()
   const watch = new Watch()
 
-  const release = (key: unknown, line: Fifo<Work<A>>): void => {
-    const work = line.shift()
+  const pass = (work: Ordered<A> | undefined, key: unknown, line: Fifo<Ordered<A>>): void => {
     if (work === undefined) return void busy.delete(key)
-    work.onHandled = () => release(key, line)
+    work.onHandled = () => pass(line.shift(), key, line)
     ready.push(work)
     watch.changed()
   }
@@ -38,13 +42,14 @@ export const orderByKey = <A>(
     } catch (error) {
       return void pipeline.parts.settler.settle(work.job, ofCause(Cause.die(error)))
     }
-    const waiting = busy.get(key)
-    const line = waiting ?? new Fifo<Work<A>>()
+    const line = busy.get(key)
+    if (line === undefined) {
+      const empty = new Fifo<Ordered<A>>()
+      busy.set(key, empty)
+      return pass(work, key, empty)
+    }
     while (line.peek()?.job.live === false) line.shift()
-    line.push(work)
-    if (waiting !== undefined) return
-    busy.set(key, line)
-    release(key, line)
+    line.push({ ...work, overdue: true })
   }
 
   pipeline.keep(

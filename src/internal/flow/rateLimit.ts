@@ -3,14 +3,15 @@ import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import type * as Consumer from "../../Consumer.ts"
 import type { Stage } from "../consume/worker.ts"
+import { MAX_DELAY_MILLIS } from "../format/delays.ts"
 import * as Check from "../options.ts"
 
 /** A timer fires late, and no finer than a millisecond. This much of the lateness is made up for. */
 const SLACK_MILLIS = 5
 
 export const rateLimit = (options: Consumer.RateLimitOptions): Stage => {
-  const interval =
-    Check.millis("rateLimit.per", options.per, 1) / Check.integer("rateLimit.messages", options.messages, 1)
+  const per = Check.millis("rateLimit.per", options.per, 1, MAX_DELAY_MILLIS)
+  const interval = per / Check.integer("rateLimit.messages", options.messages, 1)
 
   return (next, { parts: { runtime } }) => {
     // Each waits for the one before it. With a Semaphore, a slot that has just had its turn would jump the line.

@@ -11,14 +11,24 @@ import { cutOff } from "../consume/outcome.ts"
 import type { RunningConsumer } from "../consume/pipeline.ts"
 import type { Stage } from "../consume/worker.ts"
 import { MAX_DELAY_MILLIS } from "../format/delays.ts"
+import * as Check from "../options.ts"
 import { summarize } from "../telemetry/causes.ts"
 
 const longestAsked = (millis: number, { outcome }: Work<unknown>): number =>
   outcome?._tag === "Transient" ? Math.max(millis, outcome.retryAfter ?? 0) : millis
 
-export const retryInPlace =
-  (schedule: Schedule.Schedule<unknown, unknown>): Stage =>
-  <A>(next: Attempt<A>, { parts: { report, runtime, watch } }: RunningConsumer): Attempt<A> => {
+export const retryInPlace = (schedule: Schedule.Schedule<unknown, unknown>): Stage => {
+  if (!Schedule.isSchedule(schedule)) throw Check.invalid("retryInPlace", "expected a Schedule")
+
+  return <A>(next: Attempt<A>, { parts: { report, runtime, settler, watch } }: RunningConsumer): Attempt<A> => {
+    // The rest of a batch must not wait for its failures: a lost channel would run it again.
+    const letGo = (work: Work<A>): void => {
+      if (work.outcome === undefined || work.outcome._tag === "Transient") return
+      settler.settle(work.job, work.outcome)
+      work.onHandled?.()
+      work.onHandled = undefined
+    }
+
     const retry = Effect.fnUntraced(function* (works: Works<A>) {
       const step = yield* Schedule.toStep(schedule)
       while (true) {
@@ -29,6 +39,7 @@ export const retryInPlace =
         const decision = yield* Effect.exit(step(runtime.clock.currentTimeMillisUnsafe(), Cause.squash(outcome.cause)))
         if (Exit.isFailure(decision)) return
         const asked = Math.min(failed.reduce(longestAsked, 0), MAX_DELAY_MILLIS)
+        works.forEach(letGo)
         // From here a drain or a pause hands them back like any that have not started.
         for (const work of failed) [work.job.stage, work.outcome] = [work.job.live ? "taken" : "ended", cutOff]
         if (job.origin.retiring) return
@@ -46,3 +57,4 @@ export const retryInPlace =
         works.some(({ outcome }) => outcome?._tag === "Transient") ? retry(works) : Effect.void
       )
   }
+}
