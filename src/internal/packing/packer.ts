@@ -66,12 +66,16 @@ export class Packer {
       }
     }
     const size = Format.sizeOf(slot)
-    if ((this.#open.get(bounds)?.size ?? 0) + size > bounds.maxBytes) this.#send(bounds)
-    const pack: Pack = this.#open.get(bounds) ?? { slots: [], size: 0, wanted: 0, ticket: undefined }
+    const open = this.#open.get(bounds)
+    const fits = open !== undefined && open.size + size <= bounds.maxBytes
+    const pack: Pack = fits ? open : { slots: [], size: 0, wanted: 0, ticket: undefined }
     this.#open.set(bounds, pack)
     pack.size += size
     pack.wanted++
-    if (pack.slots.push(slot) >= bounds.maxItems) this.#send(bounds)
+    const full = pack.slots.push(slot) >= bounds.maxItems
+    // Only now, since an answer may come at once, and its caller publish again from inside this call.
+    if (open !== undefined && !fits) this.#send(open)
+    if (full) this.#close(bounds)
     else if (!this.#scheduled) {
       this.#scheduled = true
       setImmediate(() => {
@@ -83,14 +87,18 @@ export class Packer {
   }
 
   flush(): void {
-    for (const bounds of Array.from(this.#open.keys())) this.#send(bounds)
+    for (const bounds of Array.from(this.#open.keys())) this.#close(bounds)
   }
 
-  #send(bounds: Bounds): void {
+  #close(bounds: Bounds): void {
     const pack = this.#open.get(bounds)
     this.#open.delete(bounds)
-    const slots = pack?.slots.filter((slot) => slot.done !== undefined) ?? []
-    if (pack === undefined || slots[0] === undefined) return
+    if (pack !== undefined) this.#send(pack)
+  }
+
+  #send(pack: Pack): void {
+    const slots = pack.slots.filter((slot) => slot.done !== undefined)
+    if (slots[0] === undefined) return
     pack.ticket = this.#outbound.send(requestFor(slots[0], slots, pack.size), (failure) => {
       for (const slot of slots) slot.done?.(failure)
     })
