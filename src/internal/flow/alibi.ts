@@ -25,14 +25,17 @@ export class Alibi {
   constructor(link: Link, watch: Watch, runtime: Runtime) {
     let reconnects = link.reconnects
     let up = true
+    let blameless = false
     watch.listen(() => {
       const lost = up && (link.state._tag !== "Up" || link.reconnects !== reconnects)
+      if (lost) {
+        this.#tick()
+        blameless = performance.now() - this.#stalledAt > AFTERMATH_MILLIS
+      }
+      // The outage lasts until the link is back: other workers may have come and gone, and made marks, meanwhile.
+      if (blameless && (lost || !up)) this.#outageAt = runtime.clock.currentTimeMillisUnsafe()
       up = link.state._tag === "Up"
       reconnects = link.reconnects
-      if (!lost) return
-      this.#tick()
-      if (performance.now() - this.#stalledAt > AFTERMATH_MILLIS)
-        this.#outageAt = runtime.clock.currentTimeMillisUnsafe()
     })
   }
 

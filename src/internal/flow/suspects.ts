@@ -83,6 +83,7 @@ export class Docket {
         waiting.delete(job)
         this.#release(job)
       })
+      this.#keepGravest()
       if (this.#state === "idle") this.#runtime.fork(this.#hearAll())
     }
     return true
@@ -99,12 +100,18 @@ export class Docket {
     parts.settler.mark(job)
   }
 
+  /** At once, or a process that dies at each start for reasons of its own would convict all that it holds. */
+  #keepGravest(): void {
+    for (const [job, parts] of [...this.#charged].toSorted(([a], [b]) => countOf(b) - countOf(a)).slice(1)) {
+      this.#charged.delete(job)
+      this.#remark(job, parts)
+    }
+  }
+
   #choose(): Case | undefined {
-    const [chosen, ...others] = [...this.#charged].toSorted(([a], [b]) => countOf(b) - countOf(a))
-    this.#charged.clear()
-    for (const [job, parts] of others) this.#remark(job, parts)
-    const [next = undefined] = chosen === undefined ? this.#fresh : [chosen]
-    if (next !== undefined) this.#fresh.delete(next[0])
+    const waiting = this.#charged.size > 0 ? this.#charged : this.#fresh
+    const [next] = waiting
+    if (next !== undefined) waiting.delete(next[0])
     return next
   }
 

@@ -1,15 +1,15 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Effect, Latch } from "effect"
-import { Topology } from "effect-rabbitmq"
+import { Publisher } from "effect-rabbitmq"
 import { eventually, freshVhost, spawnProgram } from "../../support/index.ts"
-import { emptied, enqueue, jobs, numbered, serviceBehindProxy, startService } from "../../support/failureRig.ts"
+import { emptied, jobs, numbered, serviceBehindProxy, startService } from "../../support/failureRig.ts"
 
 const declared = Effect.fnUntraced(function* (contents, definition = {}) {
   const vhost = yield* freshVhost
   const service = yield* startService({ url: vhost.url })
   for (const [name, bodies] of Object.entries(contents)) {
-    yield* service.run(Topology.declare(jobs(definition, name)))
-    yield* enqueue(vhost, bodies, name)
+    const publish = (body) => Publisher.publish(jobs(definition, name), body, { messageId: body })
+    yield* service.run(Effect.forEach(bodies, publish, { concurrency: "unbounded" }))
   }
   yield* service.close
   return vhost
@@ -42,11 +42,18 @@ const supervise = Effect.fnUntraced(function* (contents, { broker, consumer, def
 const healthy = numbered("healthy", 9)
 
 describe.concurrent("a message that kills its process", () => {
-  for (const concurrency of [1, 10]) {
-    it.live(`is alone in the DLQ within ten restarts, and the log says why, at concurrency ${concurrency}`, () =>
+  for (const [name, concurrency, definition] of [
+    ["at concurrency 1", 1],
+    ["at concurrency 10", 10],
+    ["in a pack", 10, { packing: true }]
+  ]) {
+    it.live(`is alone in the DLQ within ten restarts, and the log says why, ${name}`, () =>
       Effect.gen(function* () {
         const contents = { jobs: healthy.toSpliced(4, 0, "killer") }
-        const { done, finished, lines, vhost } = yield* supervise(contents, { consumer: { concurrency, prefetch: 10 } })
+        const { done, finished, lines, vhost } = yield* supervise(contents, {
+          consumer: { concurrency, prefetch: 10 },
+          definition
+        })
         expect(finished).toBe(true)
         expect(yield* deadIds(vhost)).toEqual(["killer"])
         expect(new Set(done)).toEqual(new Set(healthy))
