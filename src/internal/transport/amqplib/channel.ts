@@ -3,11 +3,12 @@ import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../../BrokerError.ts"
 import { briefly } from "../../runtime/grace.ts"
 import { connectionLost } from "../errors.ts"
-import type { Channel, ChannelOptions, Envelope, Properties } from "../transport.ts"
+import type { Channel, ChannelOptions, ConsumeOptions } from "../transport.ts"
 import { toAmqpTable } from "./arguments.ts"
 import { Confirms } from "./confirms.ts"
 import { channelError } from "./errors.ts"
 import { channelNumber, takeOverConfirms } from "./internals.ts"
+import type { Reader } from "./reader.ts"
 import type { Writer } from "./writer.ts"
 
 /** Waits for a closing handshake, but not for long. */
@@ -17,17 +18,20 @@ export const goodbye = (close: () => Promise<void>): Effect.Effect<void> =>
 /** amqplib throws at once on a channel that has closed, and rejects on one that closes later. */
 const attempt = async <A>(call: () => Promise<A>): Promise<A> => call()
 
-// The properties are ours, not amqplib's: see decodePropertiesWith.
-const propertiesOf = (message: Amqp.Message): Properties => message.properties as unknown as Properties
-
 export interface OpenChannel extends Channel {
   /** For the connection to call when it ends. */
   end(error: BrokerError): void
 }
 
-export const wrapChannel = (channel: Amqp.Channel, writer: Writer, onEnd: ChannelOptions["onEnd"]): OpenChannel => {
+export const wrapChannel = (
+  channel: Amqp.Channel,
+  reader: Reader,
+  writer: Writer,
+  onEnd: ChannelOptions["onEnd"]
+): OpenChannel => {
   const number = channelNumber(channel)
   const confirms = new Confirms()
+  const consumers = new Map<string, ConsumeOptions["onMessage"]>()
   let ended: BrokerError | undefined
 
   const end = (error: BrokerError): void => {
@@ -35,6 +39,7 @@ export const wrapChannel = (channel: Amqp.Channel, writer: Writer, onEnd: Channe
     ended = error
     // A frame of ours that followed the closing handshake would cost the whole connection.
     writer.flush()
+    reader.detach(number)
     confirms.clear()
     onEnd(error)
   }
@@ -54,9 +59,9 @@ export const wrapChannel = (channel: Amqp.Channel, writer: Writer, onEnd: Channe
   channel.on("error", (error: Error) => end(channelError(error)))
   channel.on("ack", ({ deliveryTag, multiple }) => confirms.confirm(deliveryTag, multiple, "confirmed"))
   channel.on("nack", ({ deliveryTag, multiple }) => confirms.confirm(deliveryTag, multiple, "nacked"))
-  channel.on("return", (message: Amqp.Message) => {
-    const returned: Envelope = { ...message.fields, properties: propertiesOf(message), body: message.content }
-    confirms.returned(returned)
+  reader.attach(number, {
+    delivered: (tag, message) => consumers.get(tag)?.(message),
+    returned: (message) => confirms.returned(message)
   })
 
   return {
@@ -83,23 +88,26 @@ export const wrapChannel = (channel: Amqp.Channel, writer: Writer, onEnd: Channe
       else done("oversized")
     },
     consume: ({ onMessage, prefetch, queue, tag }) => {
-      const receive = (message: Amqp.ConsumeMessage | null): void => {
-        if (message === null) {
-          // After a cancel RabbitMQ 4.3 keeps the consumer registered, so the channel cannot be used again.
-          const error = connectionLost(`The broker cancelled the consumer of "${queue}", as when a queue is deleted`)
-          attempt(() => closeBecause(error)).catch(() => {})
-          return
-        }
-        const { deliveryTag, exchange, redelivered, routingKey } = message.fields
-        const properties = propertiesOf(message)
-        onMessage({ tag: deliveryTag, redelivered, exchange, routingKey, properties, body: message.content })
+      // The Reader takes the messages, so amqplib calls this only for a cancel by the broker.
+      const cancelled = (): void => {
+        // After a cancel RabbitMQ 4.3 keeps the consumer registered, so the channel cannot be used again.
+        const error = connectionLost(`The broker cancelled the consumer of "${queue}", as when a queue is deleted`)
+        attempt(() => closeBecause(error)).catch(() => {})
+      }
+      const start = (): Promise<unknown> => {
+        consumers.set(tag, onMessage)
+        return channel.consume(queue, cancelled, { consumerTag: tag })
       }
       return Effect.andThen(
         call(() => channel.prefetch(prefetch)),
-        Effect.asVoid(call(() => channel.consume(queue, receive, { consumerTag: tag })))
+        Effect.asVoid(call(start))
       )
     },
-    cancel: (tag) => Effect.asVoid(call(() => channel.cancel(tag))),
+    cancel: (tag) =>
+      Effect.map(
+        call(() => channel.cancel(tag)),
+        () => void consumers.delete(tag)
+      ),
     settle: (settlements) => {
       if (ended === undefined) writer.settle(number, settlements)
     },

@@ -7,8 +7,8 @@ import { connectionLost } from "../errors.ts"
 import type { Channel, Connection, ConnectOptions, Transport } from "../transport.ts"
 import { goodbye, type OpenChannel, wrapChannel } from "./channel.ts"
 import { channelError, connectError } from "./errors.ts"
-import { decodePropertiesWith, frameMax, sendBytes } from "./internals.ts"
-import * as Properties from "./properties.ts"
+import { frameMax, sendBytes, takeFramesWith } from "./internals.ts"
+import { Reader } from "./reader.ts"
 import { Writer } from "./writer.ts"
 
 /** A promise cannot be interrupted, so what it opens after an interruption is closed again. */
@@ -35,6 +35,7 @@ const acquire = <A extends { readonly close: Effect.Effect<void> }>(
 const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, options: ConnectOptions): Connection => {
   const channels = new Set<OpenChannel>()
   let ended: BrokerError | undefined
+  const reader = new Reader()
   const writer = new Writer(frameMax(model), (frames) => {
     if (ended === undefined) sendBytes(model, frames)
   })
@@ -47,7 +48,7 @@ const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, optio
     for (const channel of channels) channel.end(ended)
   }
 
-  decodePropertiesWith(model, Properties.decode)
+  takeFramesWith(model, reader.take)
   model.on("blocked", options.onBlocked)
   model.on("unblocked", () => options.onBlocked(undefined))
   model.on("error", end)
@@ -62,7 +63,7 @@ const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, optio
       acquire<Channel>(
         async () => {
           const opened = await (confirms ? model.createConfirmChannel() : model.createChannel())
-          const channel = wrapChannel(opened, writer, (error) => {
+          const channel = wrapChannel(opened, reader, writer, (error) => {
             channels.delete(channel)
             onEnd(error)
           })

@@ -23,24 +23,15 @@ export const takeOverConfirms = (channel: Amqp.Channel): void => {
   channel.removeAllListeners("nack")
 }
 
-const HEADER_FRAME = 2
-const BASIC_PROPERTIES = 60
-
-/** Makes `properties` of every message on this connection what `decode` returns for the property flags at `at`. */
-export const decodePropertiesWith = (
-  model: Amqp.ChannelModel,
-  decode: (bytes: Buffer, at: number) => unknown
-): void => {
+/** Shows `take` what has been read before amqplib parses each frame. It gives the number of bytes that it has used. */
+export const takeFramesWith = (model: Amqp.ChannelModel, take: (bytes: Buffer) => number): void => {
   const connection = internalsOf(model)
   const receive = connection.recvFrame.bind(connection)
-  // amqplib calls recvFrame again after each read from the socket, so no complete header frame gets past this.
+  // amqplib calls recvFrame again after each read from the socket, so no complete frame gets past this.
   connection.recvFrame = () => {
-    const bytes = connection.unparsed.bytes
-    if (bytes.length < 7 || bytes[0] !== HEADER_FRAME) return receive()
-    const end = 8 + bytes.readUInt32BE(3)
-    if (bytes.length < end) return receive()
-    connection.unparsed.keepOnly(bytes.subarray(end))
-    const size = bytes.readUIntBE(13, 6)
-    return { id: BASIC_PROPERTIES, channel: bytes.readUInt16BE(1), size, fields: decode(bytes, 19) }
+    const { bytes } = connection.unparsed
+    const taken = take(bytes)
+    if (taken > 0) connection.unparsed.keepOnly(bytes.subarray(taken))
+    return receive()
   }
 }

@@ -1,7 +1,8 @@
 // AMQP's basic properties: sixteen flag bits, then the fields that are present, in this order.
-import { writeShortString } from "../../format/shortString.ts"
-import { narrow } from "../../format/table.ts"
+import { readShortString, writeShortString } from "../../format/shortString.ts"
+
 import type { Properties, TextProperty } from "../transport.ts"
+import { readUInt64, writeUInt64 } from "./frames.ts"
 
 const Flag = {
   contentType: 1 << 15,
@@ -53,7 +54,8 @@ export const encode = (target: Buffer, start: number, properties: Properties): n
   text("messageId", Flag.messageId, properties.messageId)
   if (properties.timestamp !== undefined) {
     flags |= Flag.timestamp
-    at = target.writeBigUInt64BE(BigInt(properties.timestamp), at)
+    const { timestamp } = properties
+    at = typeof timestamp === "number" ? writeUInt64(target, timestamp, at) : target.writeBigUInt64BE(timestamp, at)
   }
   text("type", Flag.type, properties.type)
   text("userId", Flag.userId, properties.userId)
@@ -62,20 +64,25 @@ export const encode = (target: Buffer, start: number, properties: Properties): n
   return at
 }
 
+const readTimestamp = (bytes: Buffer, at: number): number | bigint => {
+  const seconds = readUInt64(bytes, at)
+  return Number.isSafeInteger(seconds) ? seconds : bytes.readBigUInt64BE(at)
+}
+
 export const decode = (bytes: Buffer, start: number): Properties => {
   const flags = bytes.readUInt16BE(start)
   let at = start + 2
   let undecoded: Map<TextProperty, Buffer> | undefined
   const advance = (size: number): number => (at += size) - size
-  const text = (name: TextProperty, flag: number): string | undefined => {
+  const text = (name: TextProperty, flag: number, likely = ""): string | undefined => {
     if ((flags & flag) === 0) return undefined
     const from = advance(1 + bytes.readUInt8(at)) + 1
-    const value = bytes.toString("utf8", from, at)
+    const value = readShortString(bytes, from - 1, likely)
     if (value.includes("\uFFFD")) (undecoded ??= new Map()).set(name, bytes.subarray(from, at))
     return value
   }
   return {
-    contentType: text("contentType", Flag.contentType),
+    contentType: text("contentType", Flag.contentType, "application/json"),
     contentEncoding: text("contentEncoding", Flag.contentEncoding),
     headers: flags & Flag.headers ? bytes.subarray(advance(4 + bytes.readUInt32BE(at)) + 4, at) : undefined,
     deliveryMode: flags & Flag.deliveryMode ? bytes[at++] : undefined,
@@ -84,7 +91,7 @@ export const decode = (bytes: Buffer, start: number): Properties => {
     replyTo: text("replyTo", Flag.replyTo),
     expiration: text("expiration", Flag.expiration),
     messageId: text("messageId", Flag.messageId),
-    timestamp: flags & Flag.timestamp ? narrow(bytes.readBigUInt64BE(advance(8))) : undefined,
+    timestamp: flags & Flag.timestamp ? readTimestamp(bytes, advance(8)) : undefined,
     type: text("type", Flag.type),
     userId: text("userId", Flag.userId),
     appId: text("appId", Flag.appId),

@@ -2,17 +2,8 @@
 // Invariant: slab[sent, used) holds whole frames that are not written yet.
 import { writeShortString } from "../../format/shortString.ts"
 import type { Outgoing, Settlement } from "../transport.ts"
+import { ACK, BASIC, BODY, FRAME_END, FRAME_OVERHEAD, HEADER, METHOD, NACK, PUBLISH, writeUInt64 } from "./frames.ts"
 import * as Properties from "./properties.ts"
-
-const METHOD = 1
-const HEADER = 2
-const BODY = 3
-const FRAME_END = 0xce
-const FRAME_OVERHEAD = 8
-const BASIC = 60 << 16
-const PUBLISH = BASIC | 40
-const ACK = BASIC | 80
-const NACK = BASIC | 120
 
 const SLAB_BYTES = 128 * 1024
 const MAX_PUBLISH_FRAME = FRAME_OVERHEAD + 7 + 2 * 256
@@ -42,7 +33,7 @@ export class Writer {
     at = writeShortString(slab, writeShortString(slab, at, exchange), routingKey)
     const header = this.#frame(METHOD, channel, this.#used, slab.writeUInt8(mandatory ? 1 : 0, at))
 
-    at = Properties.encode(slab, this.#uint64(body.length, slab.writeUInt32BE(BASIC, header + 7)), properties)
+    at = Properties.encode(slab, writeUInt64(slab, body.length, slab.writeUInt32BE(BASIC, header + 7)), properties)
     at = this.#frame(HEADER, channel, header, at)
     if (at - header > this.#frameMax) return false
 
@@ -62,7 +53,7 @@ export class Writer {
   settle(channel: number, settlements: ReadonlyArray<Settlement>): void {
     const slab = this.#reserve(settlements.length * SETTLEMENT_FRAME)
     for (const { multiple, tag, verdict } of settlements) {
-      const at = this.#uint64(tag, slab.writeUInt32BE(verdict === "ack" ? ACK : NACK, this.#used + 7))
+      const at = writeUInt64(slab, tag, slab.writeUInt32BE(verdict === "ack" ? ACK : NACK, this.#used + 7))
       const bits = (multiple ? 1 : 0) | (verdict === "requeue" ? 2 : 0)
       this.#used = this.#frame(METHOD, channel, this.#used, slab.writeUInt8(bits, at))
     }
@@ -89,10 +80,6 @@ export class Writer {
       this.#sent = this.#used = 0
     }
     return this.#slab
-  }
-
-  #uint64(value: number, at: number): number {
-    return this.#slab.writeUInt32BE(value >>> 0, this.#slab.writeUInt32BE(Math.floor(value / 2 ** 32), at))
   }
 
   /** Puts the frame around a payload that lies between `start + 7` and `end`. */

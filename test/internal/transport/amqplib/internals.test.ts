@@ -3,7 +3,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { connect } from "amqplib"
 import { Effect } from "effect"
 import * as Internals from "../../../../src/internal/transport/amqplib/internals.ts"
-import * as Properties from "../../../../src/internal/transport/amqplib/properties.ts"
+import { Reader } from "../../../../src/internal/transport/amqplib/reader.ts"
 import { Writer } from "../../../../src/internal/transport/amqplib/writer.ts"
 import { eventually, eventuallyEqual } from "../../../support/index.ts"
 import { onVhost } from "../../../support/scene.ts"
@@ -46,21 +46,21 @@ describe.concurrent("amqplib", () => {
     })
   )
 
-  it.live.each([1, 50, 65_536])("leaves every header frame to our decoder, with reads of %i bytes", (size) =>
+  it.live.each([1, 50, 65_536])("leaves every frame of a message to our reader, with reads of %i bytes", (size) =>
     onVhost(function* ({ client, vhost }) {
       const { channel, model } = yield* open(vhost.url)
       const socket = model.connection.stream
       const read = socket.read.bind(socket)
       socket.read = () => (socket.readableLength > size ? read(size) : read())
-      Internals.decodePropertiesWith(model, (bytes, at) => ({ ours: Properties.decode(bytes, at).messageId }))
+      const reader = new Reader()
+      Internals.takeFramesWith(model, reader.take)
       const bodies = ["", "a", "b".repeat(300), "", "c"]
       const seen = []
+      reader.attach(2, { delivered: (_, { body, properties }) => seen.push([`${body}`, properties.messageId]) })
       yield* client.publishAll("q", bodies, (index) => ({ messageId: `id ${index}` }))
-      yield* Effect.promise(() =>
-        channel.consume("q", ({ content, properties }) => seen.push([`${content}`, properties]))
-      )
+      yield* Effect.promise(() => channel.consume("q", () => seen.push("through amqplib")))
       yield* eventually(() => seen.length === bodies.length)
-      expect(seen).toEqual(bodies.map((body, index) => [body, { ours: `id ${index}` }]))
+      expect(seen).toEqual(bodies.map((body, index) => [body, `id ${index}`]))
     })()
   )
 })

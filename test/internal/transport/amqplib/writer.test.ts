@@ -2,11 +2,10 @@ import { describe, expect, it } from "@effect/vitest"
 import { Arbitrary } from "effect"
 import { setImmediate as nextTurn } from "node:timers/promises"
 import { Writer } from "../../../../src/internal/transport/amqplib/writer.ts"
-import { amqplibModule } from "../../../support/amqplib.ts"
+import { amqplibModule, contentFrames } from "../../../support/amqplib.ts"
 import { among, listOf, property, text, whole } from "../../../support/property.ts"
 
 const defs = amqplibModule("defs")
-const { makeBodyFrame } = amqplibModule("frame")
 
 const FRAME_MAX = 4096
 const PIECE = FRAME_MAX - 8
@@ -25,10 +24,7 @@ const settlement = Arbitrary.all({ verdict: among("ack", "reject", "requeue"), t
 
 const publishFrames = (channel, { body, properties, ...fields }) => [
   defs.encodeMethod(defs.BasicPublish, channel, { ...fields, ticket: 0, immediate: false }),
-  defs.encodeProperties(defs.BasicProperties, channel, body.length, properties),
-  ...Array.from({ length: Math.ceil(body.length / PIECE) }, (_, index) =>
-    makeBodyFrame(channel, body.subarray(index * PIECE, (index + 1) * PIECE))
-  )
+  ...contentFrames(channel, { body, properties }, PIECE)
 ]
 
 const settlementFrame = (channel, { multiple, tag, verdict }) =>

@@ -1,0 +1,106 @@
+// Decodes deliveries and returns straight from the bytes of a read. amqplib would round 64-bit headers, and makes several
+// objects for each frame. Invariant: a channel has at most one message under way, and its frames come in order.
+import { readShortString } from "../../format/shortString.ts"
+import type { Envelope, Incoming } from "../transport.ts"
+import { BODY, DELIVER, FRAME_END, FRAME_OVERHEAD, HEADER, METHOD, readUInt64, RETURN } from "./frames.ts"
+import * as Properties from "./properties.ts"
+
+export interface Receiver {
+  delivered(consumerTag: string, message: Incoming): void
+  returned(message: Envelope): void
+}
+
+const NO_BYTES = Buffer.alloc(0)
+
+/** The message that is under way on one channel. Its names are kept, since the next mostly has the same. */
+class Assembly {
+  readonly #receiver: Receiver
+  #consumerTag = ""
+  /** 0 for a return. */
+  #tag = 0
+  #redelivered = false
+  #exchange = ""
+  #routingKey = ""
+  #properties: Envelope["properties"] = {}
+  #missing = 0
+  #pieces: Array<Buffer> = []
+
+  constructor(receiver: Receiver) {
+    this.#receiver = receiver
+  }
+
+  deliver(bytes: Buffer, start: number): void {
+    const at = start + 1 + bytes.readUInt8(start)
+    this.#consumerTag = readShortString(bytes, start, this.#consumerTag)
+    this.#tag = readUInt64(bytes, at)
+    this.#redelivered = (bytes.readUInt8(at + 8) & 1) === 1
+    this.#route(bytes, at + 9)
+  }
+
+  return(bytes: Buffer, start: number): void {
+    this.#tag = 0
+    this.#route(bytes, start + 3 + bytes.readUInt8(start + 2))
+  }
+
+  header(bytes: Buffer, start: number): void {
+    this.#missing = readUInt64(bytes, start)
+    this.#properties = Properties.decode(bytes, start + 8)
+    if (this.#missing === 0) this.#complete(NO_BYTES)
+  }
+
+  body(piece: Buffer): void {
+    this.#missing -= piece.length
+    if (this.#missing > 0) this.#pieces.push(piece)
+    else this.#complete(this.#pieces.length === 0 ? piece : Buffer.concat([...this.#pieces.splice(0), piece]))
+  }
+
+  #route(bytes: Buffer, at: number): void {
+    this.#exchange = readShortString(bytes, at, this.#exchange)
+    this.#routingKey = readShortString(bytes, at + 1 + bytes.readUInt8(at), this.#routingKey)
+  }
+
+  #complete(body: Buffer): void {
+    const message: Incoming = {
+      tag: this.#tag,
+      redelivered: this.#redelivered,
+      exchange: this.#exchange,
+      routingKey: this.#routingKey,
+      properties: this.#properties,
+      body
+    }
+    if (message.tag === 0) this.#receiver.returned(message)
+    else this.#receiver.delivered(this.#consumerTag, message)
+  }
+}
+
+export class Reader {
+  readonly #channels = new Map<number, Assembly>()
+
+  attach(channel: number, receiver: Receiver): void {
+    this.#channels.set(channel, new Assembly(receiver))
+  }
+
+  /** What still comes for the channel is dropped. */
+  detach(channel: number): void {
+    this.#channels.delete(channel)
+  }
+
+  /** Takes frames of messages from the front, up to one that is incomplete or of another kind. Gives their size. */
+  readonly take = (bytes: Buffer): number => {
+    let at = 0
+    while (at + FRAME_OVERHEAD <= bytes.length) {
+      const end = at + 7 + bytes.readUInt32BE(at + 3)
+      if (end >= bytes.length || bytes[end] !== FRAME_END) break
+      const type = bytes[at]
+      const kind = type === METHOD ? bytes.readUInt32BE(at + 7) : type
+      const assembly = this.#channels.get(bytes.readUInt16BE(at + 1))
+      if (kind === DELIVER) assembly?.deliver(bytes, at + 11)
+      else if (kind === HEADER) assembly?.header(bytes, at + 11)
+      else if (kind === BODY) assembly?.body(bytes.subarray(at + 7, end))
+      else if (kind === RETURN) assembly?.return(bytes, at + 11)
+      else break
+      at = end + 1
+    }
+    return at
+  }
+}

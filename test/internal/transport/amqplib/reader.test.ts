@@ -1,0 +1,77 @@
+import { describe, expect, it } from "@effect/vitest"
+import { Arbitrary } from "effect"
+import { Reader } from "../../../../src/internal/transport/amqplib/reader.ts"
+import { amqplibModule, contentFrames } from "../../../support/amqplib.ts"
+import { among, anyOf, bytes, listOf, property, text, whole } from "../../../support/property.ts"
+
+const defs = amqplibModule("defs")
+
+// Repeats, and names that differ only where a byte of UTF-8 looks like a letter of Latin-1.
+const name = anyOf(among("", "jobs", "jobz", "é", "Ã©"), text)
+const message = Arbitrary.all({
+  returned: among(true, false),
+  consumerTag: name,
+  deliveryTag: whole(1, 2 ** 45),
+  redelivered: among(true, false),
+  exchange: name,
+  routingKey: name,
+  messageId: text,
+  body: bytes
+})
+
+const framesOf = (channel, { body, messageId, returned, ...fields }) => [
+  defs.encodeMethod(returned ? defs.BasicReturn : defs.BasicDeliver, channel, {
+    ...fields,
+    replyCode: 312,
+    replyText: "NO_ROUTE"
+  }),
+  ...contentFrames(channel, { body, properties: { messageId } }, 16)
+]
+
+const expectedOf = ({ body, consumerTag, deliveryTag, exchange, messageId, redelivered, returned, routingKey }) => ({
+  ...(returned ? { consumerTag: undefined } : { consumerTag, tag: deliveryTag, redelivered }),
+  exchange,
+  routingKey,
+  properties: { messageId },
+  body
+})
+
+const listen = (reader, channel) => {
+  const seen = []
+  reader.attach(channel, {
+    delivered: (consumerTag, incoming) => seen.push({ consumerTag, ...incoming }),
+    returned: (envelope) => seen.push({ consumerTag: undefined, ...envelope })
+  })
+  return seen
+}
+
+describe("the Reader", () => {
+  property(
+    "reads what amqplib writes, on interleaved channels and in reads of any size, and drops a detached channel's",
+    { channels: Arbitrary.all([0, 1, 2].map(() => listOf(message, 4))), size: whole(1, 300) },
+    ({ channels, size }) => {
+      const reader = new Reader()
+      const seen = channels.map((_, index) => listen(reader, index + 1))
+      reader.detach(3)
+      const wire = Buffer.concat(
+        channels
+          .flatMap((messages, index) => [...messages.flatMap((one) => framesOf(index + 1, one)).entries()])
+          .toSorted(([a], [b]) => a - b)
+          .map(([, frame]) => frame)
+      )
+      let taken = 0
+      for (let end = size; end < wire.length + size; end += size) taken += reader.take(wire.subarray(taken, end))
+      expect(taken).toBe(wire.length)
+      expect(seen).toMatchObject([channels[0].map(expectedOf), channels[1].map(expectedOf), []])
+    }
+  )
+
+  it.each([
+    ["a heartbeat", amqplibModule("frame").HEARTBEAT_BUF],
+    ["a confirm", defs.encodeMethod(defs.BasicAck, 1, { deliveryTag: 1, multiple: false })],
+    ["a frame with a wrong end", Buffer.from("0300010000000161ff", "hex")]
+  ])("stops at %s", (_, other) => {
+    const body = amqplibModule("frame").makeBodyFrame(1, Buffer.from("a"))
+    expect(new Reader().take(Buffer.concat([body, other, body]))).toBe(body.length)
+  })
+})
