@@ -1,5 +1,5 @@
 // Once 32 commands to a quorum queue are unanswered, the broker's side of a channel keeps further settlements to itself,
-// and RabbitMQ 3 drops those if the channel closes: handled messages come back. AMQP has no confirm for an ack, but a
+// and it drops those if the channel closes: handled messages come back. AMQP has no confirm for an ack, but a
 // consume or a cancel is answered only after the commands before it, and by then the rest have been sent on.
 import * as Effect from "effect/Effect"
 import type { Channel, Incoming, Settlement } from "../transport/transport.ts"
