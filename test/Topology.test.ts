@@ -3,7 +3,10 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Schema } from "effect"
 import { Broker, Consumer, Permanent, Publisher, Requeue, Topology, Transient, WorkQueue } from "effect-rabbitmq"
 import { readFileSync } from "node:fs"
-import { Header } from "../src/internal/format/headers.ts"
+import { grid } from "../src/internal/format/delays.ts"
+import { Header, reserved } from "../src/internal/format/headers.ts"
+import { ITEM_TYPE_HEADER, VERSION_HEADER } from "../src/internal/packing/format.ts"
+import { TRACEPARENT } from "../src/internal/telemetry/tracing.ts"
 import { eventually, projectRoot } from "./support/index.ts"
 import { onBroker, onVhost } from "./support/scene.ts"
 
@@ -65,7 +68,10 @@ describe.concurrent.each(golden)("the %s layout", (_, options, queues, exchangeO
     onBroker(function* ({ vhost }) {
       yield* Topology.declare(define(options))
       const stored = yield* vhost.queues
-      expect(argumentsByName(stored)).toEqual(queues)
+      // RabbitMQ 4 adds the vhost's default type to a queue that names none.
+      const typed = (list) => list.map(({ name, arguments: table }) => ({ name, arguments: { ...classic, ...table } }))
+      const expected = Object.entries(queues).map(([name, table]) => ({ name, arguments: table }))
+      expect(argumentsByName(typed(stored))).toEqual(argumentsByName(typed(expected)))
       expect(stored.every((queue) => queue.durable)).toBe(true)
     })
   )
@@ -161,13 +167,48 @@ describe.concurrent("the headers", () => {
     })
   )
 
-  it("and the arguments are all in the manual", () => {
-    const page = readFileSync(`${projectRoot}docs/stored-format.md`, "utf8")
-    const all = [
-      ...Object.values(Header),
-      ...golden.flatMap(([, , queues]) => Object.values(queues).flatMap(Object.keys))
-    ]
-    expect(all.filter((name) => !page.includes(`\`${name}\``))).toEqual([])
+  it.live(
+    "of a pack are these",
+    onBroker(function* ({ client }) {
+      yield* Publisher.publishAll(define({ packing: true }), ["a", "b"])
+      const [{ properties }] = yield* client.takeAll("Q")
+      const { "x-delivery-count": _, ...headers } = properties.headers
+      expect(properties.contentType).toBe("application/vnd.effect-rabbitmq.pack")
+      expect(headers).toEqual({ "x-pack-version": 1, "x-pack-content-type": "application/json" })
+    })
+  )
+})
+
+describe("the page on the stored format", () => {
+  const page = readFileSync(`${projectRoot}docs/stored-format.md`, "utf8")
+  const rows = page.split("\n").map((line) => line.split("|").map((cell) => cell.trim()))
+
+  it("has a row for each header that the library writes, and for no other", () => {
+    const listed = rows.filter(([, , type]) => /^(string|int\d+)$/.test(type)).map(([, name]) => name.slice(1, -1))
+    const written = [...Object.values(Header), TRACEPARENT, VERSION_HEADER, ITEM_TYPE_HEADER]
+    expect(listed.toSorted()).toEqual(written.toSorted())
+  })
+
+  it("names each argument, and each header that a copy drops", () => {
+    const all = [...reserved, ...golden.flatMap(([, , queues]) => Object.values(queues).flatMap(Object.keys))]
+    expect(all.filter((name) => !page.includes(`\`${name.replace(/(?<=-death-).*/, "*")}\``))).toEqual([])
+  })
+
+  it("gives the grid of run-time delays", () => {
+    const steps = (label, unit) =>
+      rows
+        .find(([, first]) => first === label)[2]
+        .split(", ")
+        .map((step) => step * unit)
+    const sixtieths = "seconds, and then minutes"
+    expect(page).toContain("| seconds | 0.5 to 4.5, in halves |")
+    expect(grid).toEqual([
+      ...Array.from({ length: 9 }, (_, index) => 500 * (index + 1)),
+      ...steps(sixtieths, 1000),
+      ...steps(sixtieths, 60_000),
+      ...steps("hours", 3_600_000),
+      ...steps("days, named in hours", 86_400_000)
+    ])
   })
 })
 

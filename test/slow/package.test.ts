@@ -9,20 +9,21 @@ import { packedPackage, shellEnvironment } from "../support/package.ts"
 const { installInNewProject, repository, tarball } = packedPackage()
 const bin = (name) => join(projectRoot, "node_modules/.bin", name)
 
+let fromTarball
+const tarballProject = () => (fromTarball ??= installInNewProject("tarball", tarball))
+
 it("publint finds no fault in the packed package", async () => {
   expect(await run(bin("publint"), ["run", tarball, "--strict", "--level", "warning"])).toContain("All good")
 })
 
-it.live.each(
-  [
-    ["a tarball", tarball],
-    ["a git URL", `git+file://${repository}`]
-  ].map(([name, source]) => ({ name, source }))
-)("installed from $name, it publishes, retries and dead-letters", ({ name, source }) =>
+it.live.each([
+  { name: "a tarball", install: tarballProject },
+  { name: "a git URL", install: () => installInNewProject("git", `git+file://${repository}`) }
+])("installed from $name, it publishes, retries and dead-letters", ({ install }) =>
   Effect.gen(function* () {
     const vhost = yield* freshVhost
     const output = yield* Effect.promise(async () => {
-      const cwd = await installInNewProject(name, source)
+      const cwd = await install()
       await copyFile(new URL("programs/mainJob.mjs", import.meta.url), join(cwd, "main.mjs"))
       return run(process.execPath, ["main.mjs"], { cwd, env: { ...shellEnvironment, RABBITMQ_URL: vhost.url } })
     })
@@ -35,12 +36,13 @@ it.live.each(
 )
 
 it("each module has a subpath with types, and the internals have none", async () => {
-  const cwd = await installInNewProject("subpaths", tarball)
-  const load = (subpath) => run(process.execPath, ["-e", `import("effect-rabbitmq/${subpath}")`], { cwd })
+  const cwd = await tarballProject()
+  const load = (...subpaths) =>
+    run(process.execPath, ["-e", subpaths.map((name) => `import("effect-rabbitmq/${name}")`).join(";")], { cwd })
   const sources = await readdir(join(projectRoot, "src"))
-  const modules = sources.filter((name) => /^[A-Z]/.test(name)).map((name) => name.replace(/\.ts$/, ""))
+  const modules = sources.flatMap((name) => /^[A-Z]\w*|^(sql|testing)$/.exec(name)?.[0] ?? [])
   expect(modules).toContain("Broker")
-  for (const name of modules) await load(name)
+  await load(...modules)
   await expect(load("internal/anything")).rejects.toThrow("ERR_PACKAGE_PATH_NOT_EXPORTED")
 
   await writeFile(

@@ -106,6 +106,8 @@ describe("a heartbeat", () => {
   it("counts a bare number as seconds", () =>
     expect(["0", "30", "580", "2m"].map((text) => read(heartbeat, text))).toEqual([0, 30_000, 580_000, 120_000]))
 
+  it("is rounded up to a second", () => expect(read(heartbeat, "500ms")).toBe(1000))
+
   it("asks for a unit where the number looks like milliseconds", () =>
     expect(() => read(heartbeat, "30000")).toThrow("ambiguous"))
 })
