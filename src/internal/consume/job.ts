@@ -14,6 +14,8 @@ export interface Origin {
   readonly retiring: boolean
   /** Whether a nack can reach this job alone. If not, it takes a copy. */
   accepts(verdict: Verdict): boolean
+  /** From now on a job that is handed back keeps its place in the queue, even if finished ones must go back with it. */
+  keepOrder?(): void
   settle(job: Job, verdict: Verdict): void
 }
 

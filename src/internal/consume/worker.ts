@@ -10,7 +10,7 @@ import { breaker } from "../flow/breaker.ts"
 import { KEY_LOOKAHEAD, orderByKey } from "../flow/orderByKey.ts"
 import { rateLimit } from "../flow/rateLimit.ts"
 import { retryInPlace } from "../flow/retryInPlace.ts"
-import { checked } from "../options.ts"
+import { checked, invalid } from "../options.ts"
 import type { Attempt, Invoke, Works } from "./handler.ts"
 import { type Pipeline, type RunningConsumer, startPipeline } from "./pipeline.ts"
 import { settingsOf } from "./settings.ts"
@@ -57,6 +57,8 @@ export const startWorker: <A, RD>(
 ) => Effect.Effect<RunningConsumer, BrokerError, Broker | Scope.Scope | RD> = Effect.fnUntraced(function* (spec) {
   const { options } = spec
   const { batch, settings, stages } = yield* checked(() => {
+    if (options.orderBy !== undefined && typeof options.orderBy !== "function")
+      throw invalid("orderBy", "expected a function from a body to its key")
     const sizes = spec.batch?.()
     // The next batch fills while this one runs.
     const perSlot = sizes !== undefined ? 2 * sizes.size : options.orderBy !== undefined ? KEY_LOOKAHEAD : 1
