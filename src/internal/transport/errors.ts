@@ -10,14 +10,18 @@ export const connectionLost = (message: string): Errors.BrokerError =>
 export const closed = (): Errors.BrokerError =>
   brokerError(new Errors.Closed({ message: "The Broker is closed. Use it only inside the scope of its layer" }))
 
+const remedies = (kind: string): string =>
+  kind === "queue"
+    ? "use WorkQueue.external for a queue that is not yours, or empty and delete the queue"
+    : "give an Exchange that is not yours declare: false, or delete the exchange"
+
 const conflict = (text: string, kind: string, resource: string, argument: string): Errors.Reason =>
   new Errors.Conflict({
     resource,
     argument,
     message:
       `The ${kind} "${resource}" exists with another "${argument}" than its definition gives, and RabbitMQ cannot ` +
-      `change it. Make the definition match, use WorkQueue.external for a queue that is not yours, or empty and ` +
-      `delete the ${kind}. The broker said: ${text}`
+      `change it. Make the definition match, ${remedies(kind)}. The broker said: ${text}`
   })
 
 const reasonOf = (code: number, text: string): Errors.Reason => {
@@ -28,7 +32,11 @@ const reasonOf = (code: number, text: string): Errors.Reason => {
   const [, size] = /message size (\d+) is larger than/.exec(text) ?? []
   if (size !== undefined) return new Errors.MessageTooLarge({ message: text, size: Number(size) })
   if (code === 403) return new Errors.AccessRefused({ message: `${text}. Check the user's permissions` })
-  if (code === 404) return new Errors.NotFound({ message: text })
+  if (code === 404) {
+    // A queue whose node is down gives this code too.
+    const advice = /no (queue|exchange) '/.test(text) ? ". Check the name and the vhost, or have it declared first" : ""
+    return new Errors.NotFound({ message: text + advice })
+  }
   return new Errors.OperationRefused({ message: text })
 }
 
