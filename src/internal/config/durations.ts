@@ -41,6 +41,9 @@ const duration =
 
 export const delay: Parser<number> = duration(1, MAX_TTL_MILLIS, "5s")
 
+/** How long ago something happened, which no TTL limits. */
+export const age: Parser<number> = duration(0, Number.MAX_SAFE_INTEGER, "2h")
+
 /** AMQP counts heartbeats in seconds, so a bare number is taken as that, unless its size suggests milliseconds. */
 export const heartbeat: Parser<number> = (text, variable, raw) =>
   1000 * (/^\d{1,3}$/.test(text) ? Number(text) : Math.ceil(duration(0, 65_535_000, "30s")(text, variable, raw) / 1000))
