@@ -2,6 +2,7 @@ import { describe, expect, it } from "@effect/vitest"
 import { Deferred, Effect, Fiber, Layer, Metric, Schema } from "effect"
 import { Broker, Consumer, Permanent, Publisher, Transient, WorkQueue } from "effect-rabbitmq"
 import { Inbox, Outbox } from "effect-rabbitmq/sql"
+import { SqlClient } from "effect/sql"
 import { captureLogs, eventually, eventuallyEqual, freshVhost } from "../support/index.ts"
 import { connectTo, databases } from "../support/postgres.ts"
 
@@ -56,17 +57,38 @@ describe.concurrent("Inbox.handler", () => {
     expect(duplicates.state.count).toBe(2)
   })
 
-  for (const [ending, end, expected] of [
-    ["succeeds", Effect.void, [1]],
-    ["fails", Effect.fail(new Transient()), [2]]
+  test("tells the items of a pack apart, and knows them when the pack comes again", function* (t) {
+    const vhost = yield* freshVhost
+    const Packed = WorkQueue.make("packed", { schema: Schema.Int, packing: true })
+    yield* Effect.gen(function* () {
+      yield* Publisher.publishAll(Packed, [1, 2, 3])
+      const [pack, ...others] = yield* vhost.client.takeAll("packed")
+      expect(others).toEqual([])
+      yield* vhost.client.withChannel(async (channel) => {
+        for (const _ of [1, 2]) channel.sendToQueue("packed", pack.content, pack.properties)
+      })
+      yield* eventuallyEqual(vhost.client.depth("packed"), 2)
+      yield* Effect.forkChild(Consumer.run(Packed, Inbox.handler(Packed, t.save), { concurrency: 2 }))
+      yield* eventuallyEqual(vhost.counts("packed"), { ready: 0, unacked: 0 })
+    }).pipe(Effect.provide(Broker.layer({ url: vhost.url })))
+    expect(yield* t.results).toEqual([1, 2, 3])
+  })
+
+  for (const [ending, end, expected, isolation] of [
+    ["succeeds", Effect.void, [1], "READ COMMITTED"],
+    ["succeeds", Effect.void, [1], "SERIALIZABLE"],
+    ["fails", Effect.fail(new Transient()), [2], "READ COMMITTED"]
   ]) {
-    test(`makes a second worker wait for the first, which ${ending}`, function* (t) {
+    test(`makes a second worker wait for the first, which ${ending}, under ${isolation}`, function* (t) {
       const [started, release] = [yield* Deferred.make(), yield* Deferred.make()]
       const first = yield* Effect.forkChild(
         deliver(() => Effect.all([t.save(1), Deferred.succeed(started, undefined), Deferred.await(release), end]))
       )
       yield* Deferred.await(started)
-      const second = yield* Effect.forkChild(deliver(() => t.save(2)))
+      const second = yield* deliver(() => t.save(2)).pipe(
+        Effect.provideService(SqlClient.BeginTransaction, `BEGIN ISOLATION LEVEL ${isolation}`),
+        Effect.forkChild
+      )
       const waiting = t.sql`SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`
       yield* eventually(waiting, (rows) => rows.length === 1)
       yield* Deferred.succeed(release, undefined)

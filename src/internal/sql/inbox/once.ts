@@ -26,6 +26,12 @@ const swallowed = (cause?: SqlError): Transient =>
     cause
   })
 
+class NotRecorded extends Transient {}
+
+/** Above READ COMMITTED, the worker that waited cannot see the other's record. A new transaction can. */
+const lostTheRace = (error: unknown): boolean =>
+  error instanceof NotRecorded && isSqlError(error.cause) && error.cause.reason._tag === "SerializationError"
+
 const record = Effect.fnUntraced(function* <R>(
   { names, sql }: Database,
   queue: string,
@@ -39,7 +45,7 @@ const record = Effect.fnUntraced(function* <R>(
        RETURNING pg_current_xact_id()::text AS id`,
       [queue, key]
     ),
-    (cause) => new Transient({ cause, message: `The inbox could not record the message: ${explain(cause)}` })
+    (cause) => new NotRecorded({ cause, message: `The inbox could not record the message: ${explain(cause)}` })
   )
   if (recorded === undefined) return false
   yield* Effect.scoped(handle)
@@ -63,7 +69,9 @@ export const once: <R>(
       const problem = "The handler has another SqlClient than Inbox.layer was given, so its writes would not be in"
       return yield* Effect.die(new Error(`${problem} the inbox's transaction. Provide one client to both`))
     }
-    const transaction = database.sql.withTransaction(record(database, queue, key, handle))
+    const transaction = database.sql
+      .withTransaction(record(database, queue, key, handle))
+      .pipe(Effect.retry({ while: lostTheRace, times: 2 }))
     if (yield* Effect.mapError(detached(database, transaction), toFailure)) return
     Metrics.inboxDuplicates({ queue }).updateUnsafe(1, context)
     yield* Effect.logDebug("The inbox has this message already, so its handler does not run")
