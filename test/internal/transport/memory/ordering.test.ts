@@ -1,6 +1,6 @@
 import { expect } from "@effect/vitest"
 import { Backlog } from "../../../../src/internal/transport/memory/backlog.ts"
-import { matchesTopic } from "../../../../src/internal/transport/memory/exchange.ts"
+import { matchesTopic } from "../../../../src/internal/format/topic.ts"
 import { among, listOf, property } from "../../../support/property.ts"
 
 property(
