@@ -92,9 +92,16 @@ describe.concurrent("DeadLetters", () => {
     { kind: "the library's quorum queue", args: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 } },
     { kind: "a quorum queue that deletes after 20", args: { "x-queue-type": "quorum", "x-delivery-limit": 20 } },
     { kind: "a quorum queue with the broker's default limit", args: { "x-queue-type": "quorum" }, looks: 30 },
+    {
+      kind: "the library's quorum queue under a policy that deletes after 12",
+      args: { "x-queue-type": "quorum", "x-delivery-limit": 2 ** 31 - 1 },
+      policy: { "delivery-limit": 12 },
+      looks: 30
+    },
     { kind: "a classic queue", args: { "x-queue-type": "classic" } }
-  ])("a dead letter that is looked at 100 times is still there, in $kind", ({ args, looks = 100 }) =>
+  ])("a dead letter that is looked at 100 times is still there, in $kind", ({ args, looks = 100, policy }) =>
     withQueues([], function* (vhost) {
+      if (policy !== undefined) yield* vhost.setPolicy("limit", ".*", policy)
       yield* vhost.client.declareQueue("jobs_dlq", args)
       const death = { queue: "other", reason: "rejected", count: 1, time: { "!": "timestamp", value: 1_700_000_000 } }
       const headers = { tenant: "a", "x-death": [{ ...death, exchange: "events", "routing-keys": ["created"] }] }
@@ -106,6 +113,17 @@ describe.concurrent("DeadLetters", () => {
         ])
       }
       expect(yield* numbersIn(vhost, "jobs_dlq")).toEqual([7])
+    })
+  )
+
+  it.live("a user allowed only ^jobs loses nothing by looking, under a policy's delivery limit", () =>
+    withQueues([], function* (vhost) {
+      yield* vhost.setPolicy("limit", ".*", { "delivery-limit": 12 })
+      yield* Topology.declare(Jobs)
+      yield* bury(vhost, 3)
+      const { url } = yield* vhost.addUser({ configure: "^jobs", write: "^jobs", read: "^jobs" })
+      yield* Effect.provide(Effect.replicateEffect(DeadLetters.peek(Jobs), 25), Broker.layer({ url }))
+      expect(yield* numbersIn(vhost, "jobs_dlq")).toEqual(upTo(3))
     })
   )
 
@@ -172,6 +190,21 @@ describe.concurrent("DeadLetters", () => {
       expect(yield* vhost.queue("gone")).toBeNull()
     })
   })
+
+  it.live("what a filter purges between others stays deleted, while someone else consumes the DLQ", () =>
+    withQueues([Jobs], function* (vhost) {
+      yield* bury(vhost, 1301)
+      const holdOne = async (channel) => {
+        await channel.prefetch(1)
+        await channel.consume("jobs_dlq", () => {})
+        await new Promise((resolve) => channel.on("close", resolve))
+      }
+      yield* Effect.forkChild(vhost.client.withChannel(holdOne))
+      yield* eventuallyEqual(vhost.counts("jobs_dlq"), { ready: 1300, unacked: 1 })
+      expect(yield* DeadLetters.purge(Jobs, { filter: isEven })).toBe(650)
+      yield* eventuallyEqual(vhost.counts("jobs_dlq"), { ready: 650, unacked: 1 })
+    })
+  )
 
   it.live("a replay into a queue that fills up stops, and loses nothing", () =>
     withQueues([Jobs], function* (vhost) {

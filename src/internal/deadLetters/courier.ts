@@ -13,7 +13,7 @@ import type { Outgoing } from "../transport/transport.ts"
 
 const settings: PublishSettings = { confirm: true, timeout: 30_000, waitForConnection: false }
 
-export const requestOf = (message: Outgoing): Request => ({ message, topology: undefined, settings })
+const requestOf = (message: Outgoing): Request => ({ message, topology: undefined, settings })
 
 const LAST_CONFIRMS_MILLIS = 10_000
 

@@ -2,6 +2,7 @@
 import * as Effect from "effect/Effect"
 import { type BrokerError, OperationRefused } from "../../BrokerError.ts"
 import { AckWindow } from "../consume/acks.ts"
+import { Barrier } from "../consume/barrier.ts"
 import { briefly } from "../runtime/grace.ts"
 import type { Watch } from "../runtime/watch.ts"
 import { brokerError } from "../transport/errors.ts"
@@ -18,6 +19,7 @@ export class Hand {
   readonly #queue: string
   readonly #watch: Watch
   readonly #window = new AckWindow()
+  readonly #barrier = new Barrier()
   #rounds = 0
   #lastTag = 0
 
@@ -38,9 +40,7 @@ export class Hand {
       const tag = `effect-rabbitmq-dead-letters-${++this.#rounds}`
       const drawn: Array<Incoming> = []
       const onMessage = (message: Incoming): void => {
-        this.#window.open(message.tag)
-        this.#lastTag = message.tag
-        this.size++
+        this.#hold(message)
         if (drawn.push(message) === count) this.#watch.changed()
       }
       const full = this.#watch.until(() => drawn.length >= count || failure())
@@ -68,6 +68,7 @@ export class Hand {
         // A consumer that is left would be sent again what is put back.
         Effect.onError(() => briefly(Effect.ignore(channel.cancel(tag))))
       )
+      this.#barrier.cancelled()
       yield* channel.cancel(tag)
       return drawn
     })
@@ -80,7 +81,19 @@ export class Hand {
 
   flush(): void {
     const settlements = this.#window.take()
-    if (settlements.length > 0) this.channel.settle(settlements)
+    if (settlements.length === 0) return
+    this.#barrier.sent(settlements)
+    this.channel.settle(settlements)
+  }
+
+  /** Sends the acks so far, and makes sure that closing the channel drops none. It may hold one more afterwards. */
+  get finish(): Effect.Effect<void> {
+    return Effect.suspend(() => {
+      this.flush()
+      return Effect.map(this.#barrier.pass(this.channel, this.#queue), (strays) => {
+        for (const stray of strays) this.#hold(stray)
+      })
+    })
   }
 
   /** With one nack: from RabbitMQ 4.3 that costs no delivery, which closing the channel does. */
@@ -90,5 +103,11 @@ export class Hand {
     const last = this.#window.take().at(-1)
     if (last !== undefined) this.channel.settle([{ ...last, multiple: true }])
     this.size = 0
+  }
+
+  #hold({ tag }: Incoming): void {
+    this.#window.open(tag)
+    this.#lastTag = tag
+    this.size++
   }
 }

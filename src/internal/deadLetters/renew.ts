@@ -1,17 +1,18 @@
-// From RabbitMQ 4 a quorum queue deletes a message that has been put back 20 times, unless it was declared with another
-// limit, as the library's are. In any other DLQ a message that nears the limit is swapped for a copy, which starts at 0.
+// From RabbitMQ 4 a quorum queue deletes a message that has been put back 20 times. The library declares its own with a
+// higher limit, but a policy lowers that and AMQP does not show policies. So in any DLQ a message that nears 20 is
+// swapped for a copy, which starts at 0.
 import * as Effect from "effect/Effect"
 import type { Reason } from "../../PublishError.ts"
 import type { Core } from "../connection/core.ts"
-import { withChannel } from "../connection/declarer.ts"
 import { copyOf, originMarks } from "../format/copy.ts"
 import { Header, reserved } from "../format/headers.ts"
 import type { Route } from "../format/layout.ts"
-import { MAX_INT32 } from "../format/limits.ts"
 import type { Message } from "../format/message.ts"
 import * as Table from "../format/table.ts"
-import type { Connection, Outgoing } from "../transport/transport.ts"
-import { requestOf } from "./courier.ts"
+import { Watch } from "../runtime/watch.ts"
+import type { Outgoing } from "../transport/transport.ts"
+import { Courier } from "./courier.ts"
+import type { Source } from "./letter.ts"
 import type { Held } from "./scan.ts"
 
 const DEFAULT_DELIVERY_LIMIT = 20
@@ -41,42 +42,34 @@ export const deadCopyOf = (message: Message, route: Route): Outgoing => {
   return { ...copy, properties: { ...copy.properties, headers } }
 }
 
-export const renewer = (
-  core: Core,
-  connection: Connection,
-  queue: string
-): ((held: ReadonlyArray<Held>) => Effect.Effect<void>) => {
-  let needed: boolean | undefined
+export const renewer = (core: Core, source: Source): ((held: ReadonlyArray<Held>) => Effect.Effect<void>) => {
+  const watch = new Watch()
+  const courier = new Courier(core.outbound, watch)
+  let refusal: Reason | undefined
 
-  // AMQP shows a queue's arguments only by accepting or refusing them. The queue exists, so this creates nothing.
-  const unlimited = { name: queue, arguments: { "x-queue-type": "quorum", "x-delivery-limit": MAX_INT32 } }
-  const mayHaveLimit = core.declarer.enabled
-    ? Effect.isFailure(withChannel(connection, (channel) => channel.declareQueue(unlimited)))
-    : Effect.succeed(true)
-
-  const swap = ({ hand, message, tag }: Held): Effect.Effect<void, Reason> =>
-    Effect.callback((resume) => {
-      const copy = deadCopyOf(message, { exchange: "", routingKey: queue, topology: undefined })
-      core.outbound.send(requestOf(copy), (reason) => {
-        if (reason === undefined) hand.ack(tag)
-        resume(reason === undefined ? Effect.void : Effect.fail(reason))
-      })
+  const swap = ({ hand, message, tag }: Held): void =>
+    courier.send({
+      queue: source.deadLetterQueue,
+      owner: source.queue,
+      messageFor: (route) => deadCopyOf(message, route),
+      done: (reason) => (reason === undefined ? hand.ack(tag) : void (refusal ??= reason))
     })
 
-  return Effect.fnUntraced(function* (held) {
-    const worn = held.filter(isWorn)
-    if (worn.length === 0 || !(needed ??= yield* mayHaveLimit)) return
-    // An interruption between a copy and its ack would leave the dead letter there twice.
-    const results = yield* Effect.uninterruptible(
-      Effect.forEach(worn, (one) => Effect.result(swap(one)), { concurrency: "unbounded" })
-    )
-    const failed = results.find((result) => result._tag === "Failure")
-    if (failed === undefined) return
-    needed = false
+  const swapAll = Effect.fnUntraced(function* (worn: ReadonlyArray<Held>) {
+    for (const held of worn) swap(held)
+    yield* watch.until(() => courier.pending === 0)
+    for (const hand of new Set(worn.map((held) => held.hand))) hand.flush()
+    if (refusal === undefined) return
     yield* Effect.logWarning(
-      `Messages in "${queue}" have been looked at ${DEFAULT_DELIVERY_LIMIT / 2} times or more. Unless the queue has a ` +
-        `higher delivery limit, RabbitMQ 4 deletes them after ${DEFAULT_DELIVERY_LIMIT}. A fresh copy would prevent ` +
-        `that, but ${failed.failure.message}`
+      `Messages in "${source.deadLetterQueue}" have been looked at ${DEFAULT_DELIVERY_LIMIT / 2} times or more. ` +
+        `Unless the queue has a higher delivery limit, as those that this library declares do, RabbitMQ 4 deletes ` +
+        `them after ${DEFAULT_DELIVERY_LIMIT}. A fresh copy would prevent that, but ${refusal.message}`
     )
   })
+
+  return (held) => {
+    const worn = refusal === undefined ? held.filter(isWorn) : []
+    // An interruption between a copy and its ack would leave the dead letter there twice.
+    return worn.length === 0 ? Effect.void : Effect.uninterruptible(swapAll(worn))
+  }
 }

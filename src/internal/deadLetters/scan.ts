@@ -25,6 +25,8 @@ const MAX_HANDS = 100
 /** A third of RabbitMQ's default ack timeout. */
 const MAX_HOLD_MILLIS = 600_000
 const PUT_BACK_MILLIS = 10_000
+/** Another consumer may take what is put back. Or it was only the last scan's, counted until its acks are applied. */
+const CONTESTED_MILLIS = 1000
 
 /** A message that a scan holds. */
 export interface Held {
@@ -36,10 +38,10 @@ export interface Held {
 /** A quorum queue that does not answer in this time is reported as empty. */
 const BUSY_MILLIS = 250
 
-const askAgainIfBusy = (
-  ask: Effect.Effect<QueueState, BrokerError>,
-  tries = 8
-): Effect.Effect<QueueState, BrokerError> =>
+export const askAgainIfBusy = <A extends QueueState, R>(
+  ask: Effect.Effect<A, BrokerError, R>,
+  tries: number = 8
+): Effect.Effect<A, BrokerError, R> =>
   Effect.suspend(() => {
     const since = performance.now()
     return Effect.flatMap(ask, (state) =>
@@ -79,7 +81,7 @@ export class Scan {
     this.#contested = start.consumers > 0
     this.#core = core
     this.#connection = connection
-    this.#renew = renewer(core, connection, source.deadLetterQueue)
+    this.#renew = renewer(core, source)
   }
 
   /** The next messages, at most `most` of them. There are none at the end. */
@@ -103,7 +105,7 @@ export class Scan {
 
   /** For messages that stay in the queue. */
   keep(held: ReadonlyArray<Held>): Effect.Effect<void> {
-    return held.length === 0 ? Effect.void : this.#renew(held)
+    return this.#renew(held)
   }
 
   /** Sends the acks so far. */
@@ -126,21 +128,24 @@ export class Scan {
     return Effect.gen({ self: this }, function* () {
       const hands = this.#hands
       this.#hands = []
-      const count = hands.reduce((sum, hand) => sum + hand.size, 0)
+      const held = (): number => hands.reduce((sum, hand) => sum + hand.size, 0)
+      const scanned = held()
       const channel = hands.at(-1)?.channel
       if (channel === undefined) return 0
       const state = channel.inspect(this.source.deadLetterQueue)
-      for (const hand of hands) hand.flush()
 
       const putBack = Effect.gen({ self: this }, function* () {
+        yield* Effect.forEach(hands, (hand) => hand.finish, { concurrency: "unbounded", discard: true })
+        const count = held()
         const before = yield* askAgainIfBusy(state)
         for (const hand of hands) hand.putBack()
-        if (count === 0 || this.#contested) return
-        while ((yield* state).messages < before.messages + count) yield* realSleep(5)
+        if (count === 0) return
+        const deadline = this.#contested ? performance.now() + CONTESTED_MILLIS : Infinity
+        while ((yield* state).messages < before.messages + count && performance.now() < deadline) yield* realSleep(5)
       })
       yield* briefly(Effect.ignore(putBack), PUT_BACK_MILLIS)
       yield* Effect.forEach(hands, (hand) => hand.channel.close, { concurrency: "unbounded", discard: true })
-      return count
+      return scanned
     })
   }
 
