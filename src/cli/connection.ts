@@ -9,6 +9,7 @@ import * as Broker from "../Broker.ts"
 import type { BrokerError } from "../BrokerError.ts"
 import * as Codec from "../Codec.ts"
 import * as Health from "../Health.ts"
+import { askAgainIfBusy } from "../internal/deadLetters/scan.ts"
 import { checked } from "../internal/options.ts"
 import * as WorkQueue from "../WorkQueue.ts"
 import * as Flags from "./flags.ts"
@@ -45,7 +46,7 @@ export const definitionOf = (name: string, dlq?: string): Effect.Effect<WorkQueu
   checked(() => WorkQueue.external(name, { codec: Codec.bytes, declare: false, deadLetter: { queue: dlq } }))
 
 export const depthIfAny = (queue: string): Effect.Effect<Health.Depth | undefined, BrokerError, Broker.Broker> =>
-  Effect.catchReason(Health.depth(queue), "BrokerError", "NotFound", () => Effect.undefined)
+  Effect.catchReason(askAgainIfBusy(Health.depth(queue)), "BrokerError", "NotFound", () => Effect.undefined)
 
 export const mustExist = (
   queue: string,

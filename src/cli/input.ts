@@ -71,10 +71,13 @@ export class Splitter {
     try {
       JSON.parse(text)
     } catch (error) {
-      throw atLine(
-        line,
-        this.#depth > 0 ? "not JSON: a bracket is never closed" : `not JSON: ${describe(error).message}`
-      )
+      if (this.#depth > 0) throw atLine(line, "not JSON: a bracket is never closed")
+      const { message } = describe(error)
+      // V8 gives either a position, which counts from the value's start, or an excerpt.
+      const [suffix = "", position = 0] = / in JSON at position (\d+).*$/.exec(message) ?? []
+      const below = text.slice(0, Number(position)).split("\n").length - 1
+      const extent = suffix === "" && this.line > line ? `, here or up to line ${this.line}` : ""
+      throw atLine(line + below, `not JSON${extent}: ${message.replace(suffix, "")}`)
     }
     this.#pending = []
     this.#size = this.#depth = 0

@@ -36,11 +36,20 @@ const root = Command.make("effect-rabbitmq").pipe(
 
 const { version }: { version: string } = createRequire(import.meta.url)("../../package.json")
 
-const lineOf = (error: unknown): string => {
-  if (!CliError.isCliError(error) || error._tag !== "ShowHelp") return describe(error).message
-  const problem = error.errors[0]?.message.replace(/\s+/g, " ").trim() ?? "A command is missing"
-  return `${problem.replace(/\.$/, "")}. See ${error.commandPath.join(" ")} --help`
+const misuseOf = (error: CliError.CliError): string => {
+  if (error._tag === "UnknownSubcommand" || error._tag === "UnrecognizedOption") {
+    const what = error._tag === "UnknownSubcommand" ? `command "${error.subcommand}"` : `flag ${error.option}`
+    return `There is no ${what}${error.suggestions.length > 0 ? `. Try ${error.suggestions.join(" or ")}` : ""}`
+  }
+  // A parser of the library's gives a whole sentence, which names the flag.
+  if (error._tag === "InvalidValue" && error.expected.startsWith("Invalid ")) return error.expected
+  return error.message.replace(/\s+/g, " ").replace(/\.? ?$/, "")
 }
+
+const lineOf = (error: unknown): string =>
+  CliError.isCliError(error) && error._tag === "ShowHelp" && error.errors[0] !== undefined
+    ? `${misuseOf(error.errors[0])}. See ${error.commandPath.join(" ")} --help`
+    : describe(error).message
 
 /** A URL typed in the wrong place is quoted in the complaint about it. */
 const withoutPasswords = (line: string): string => line.replace(/(amqps?:\/\/[^\s:/]*:)\S*@/gi, "$1***@")

@@ -33,9 +33,12 @@ const toStandardError = (text: string): Effect.Effect<void> =>
 
 export const note = (line: string): Effect.Effect<void> => toStandardError(safeLines([line]))
 
-/** A line that the next one replaces. Only a terminal gets it. */
-export const transient = (line: string): Effect.Effect<void> =>
-  process.stderr.isTTY ? toStandardError(printable(line, (process.stderr.columns || 80) - 1)) : Effect.void
+/** A line that the next one replaces, drawn for the room that there is. Only a terminal gets it. */
+export const transient = (draw: (room: number) => string): Effect.Effect<void> => {
+  // A line that wraps cannot be erased, and the terminal adds "^C" to it, perhaps twice.
+  const room = Math.max(1, (process.stderr.columns || 80) - "^C^C ".length)
+  return process.stderr.isTTY ? toStandardError(printable(draw(room), room)) : Effect.void
+}
 
 /** Replaces the screen, or where there is none, follows the last frame after an empty line. */
 export const frame = (lines: ReadonlyArray<string>): Effect.Effect<void, Problem> =>

@@ -4,6 +4,7 @@ import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type * as Health from "../Health.ts"
 import * as Durations from "../internal/config/durations.ts"
+import { fromVariables, lookUp } from "../internal/config/environment.ts"
 import * as Values from "../internal/config/values.ts"
 import * as Delays from "../internal/format/delays.ts"
 import { layoutOf } from "../internal/format/layout.ts"
@@ -36,6 +37,12 @@ const measure = (places: ReadonlyArray<Place>) =>
   Effect.forEach(places, (place) => Effect.map(depthIfAny(place.queue), (depth) => rowOf(place, depth)), {
     concurrency: 8
   })
+
+const ladderConfig = (prefix: string | undefined) =>
+  fromVariables(prefix, ["RABBITMQ_RETRY_DELAYS", "RABBITMQ_RETRY_JITTER"], (levels) => ({
+    delays: lookUp(levels, "RABBITMQ_RETRY_DELAYS", Durations.ladder),
+    jitter: lookUp(levels, "RABBITMQ_RETRY_JITTER", Values.fraction)
+  }))
 
 /** Asking for a queue that is not there costs a channel and a line in the broker's log, so this is done once. */
 const findRetryQueues = Effect.fnUntraced(function* (queue: string, delays: ReadonlyArray<number>) {
@@ -75,6 +82,13 @@ const withRates = (rows: ReadonlyArray<Row>, before: ReadonlyArray<Row>, millis:
       : { ...row, rate: ((row.messages - earlier) * 1000) / millis }
   })
 
+const checkThreshold = (rows: ReadonlyArray<Row>, maxDead: number = Infinity): Effect.Effect<void, Problem> => {
+  const dead = rows.find(({ role }) => role === "dead")
+  if (!dead?.messages || dead.messages <= maxDead) return Effect.void
+  const message = `"${dead.queue}" holds ${counted(dead.messages, "dead letter")}, and --max-dead is ${maxDead}`
+  return Effect.fail(new Problem({ message, exitCode: OVER_THRESHOLD }))
+}
+
 const watch = Effect.fnUntraced(function* (
   first: ReadonlyArray<Row>,
   interval: number,
@@ -112,7 +126,8 @@ export const status = Command.make(
     json: Flags.json,
     connection
   },
-  Effect.fnUntraced(function* ({ delays, dlq, interval = 2000, jitter = 0, json, maxDead, queue, watching }) {
+  Effect.fnUntraced(function* (flags) {
+    const { delays, dlq, interval = 2000, json, maxDead, queue, watching } = flags
     const definition = yield* definitionOf(queue, dlq)
     const { deadLetterQueue } = layoutOf(definition)
     const main = yield* mustExist(queue)
@@ -121,7 +136,10 @@ export const status = Command.make(
       ? depthIfAny(deadLetterQueue)
       : mustExist(deadLetterQueue, "Name the dead-letter queue with --dlq")
 
-    const ladder = (delays ?? definition.retry.delays).flatMap((delay) => Delays.jittered(delay, jitter))
+    const configured = flags.connection.url === undefined ? yield* ladderConfig(flags.connection.prefix) : undefined
+    const jitter = flags.jitter ?? configured?.jitter ?? 0
+    const steps = delays ?? configured?.delays ?? definition.retry.delays
+    const ladder = steps.flatMap((delay) => Delays.jittered(delay, jitter))
     const tried = [...new Set([...ladder, ...(delays === undefined ? Delays.grid : [])])].toSorted((a, b) => a - b)
     const { found, lookedFor } = yield* findRetryQueues(queue, tried)
     const rows = [rowOf({ queue, role: "main" }, main), ...found, rowOf({ queue: deadLetterQueue, role: "dead" }, dead)]
@@ -137,16 +155,16 @@ export const status = Command.make(
     ]
     if (watching) {
       return yield* watch(rows, interval, (queues, at, error) =>
-        json
-          ? printJson({ at, queues, error })
-          : frame([`As of ${at.toISOString()}`, "", ...render(queues, true), ...(error ? ["", error] : footer)])
+        Effect.andThen(
+          json
+            ? printJson({ at, queues, error })
+            : frame([`As of ${at.toISOString()}`, "", ...render(queues, true), ...(error ? ["", error] : footer)]),
+          checkThreshold(queues, maxDead)
+        )
       )
     }
     yield* json ? printJson({ queues: rows, lookedFor }) : print([...render(rows, false), ...footer])
-    if (dead !== undefined && dead.messages > (maxDead ?? Infinity)) {
-      const message = `"${deadLetterQueue}" holds ${counted(dead.messages, "dead letter")}, and --max-dead is ${maxDead}`
-      return yield* new Problem({ message, exitCode: OVER_THRESHOLD })
-    }
+    yield* checkThreshold(rows, maxDead)
   })
 ).pipe(
   Command.provide((flags) => brokerFor(flags.connection)),

@@ -32,6 +32,11 @@ describe("JSON input", () => {
     ])
   })
 
+  it("names the line of a fault inside an indented value, or else the value's lines", () => {
+    expect(() => split('0\n[\n  {"a": 1},\n\n  {"a": 2,}\n]')).toThrow(/^Line 5: not JSON: /)
+    expect(() => split("0\n[\n  NaN\n]")).toThrow(/^Line 2: not JSON, here or up to line 4: .*NaN/s)
+  })
+
   it.each(['{"a":', '{"a":"cut', "{a:1}", "1 2", "}", '{"a":1},', "\xff"])("names the line of %s", (bad) => {
     expect(() => split(Buffer.from(`1\n\n${bad}\n{"b":2}\n`, "latin1"))).toThrow(/^Line 3: not (JSON|UTF-8)/)
   })

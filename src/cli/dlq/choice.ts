@@ -15,13 +15,19 @@ import { Problem } from "../output.ts"
 export const idOf = ({ body, messageId }: Pick<DeadLetter, "body" | "messageId">): string =>
   messageId || `body-${createHash("sha256").update(body).digest("hex").slice(0, 16)}`
 
+/** An id is typed as it was shown. */
+export const spellingsOf = (letter: Pick<DeadLetter, "body" | "messageId">): Array<string> => {
+  const id = idOf(letter)
+  return [id, printable(id).trim()]
+}
+
 export interface Filters {
   readonly ids?: ReadonlyArray<string> | undefined
   readonly reason?: string | undefined
   readonly error?: string | undefined
   readonly olderThan?: number | undefined
   readonly newerThan?: number | undefined
-  readonly from?: string | undefined
+  readonly from?: ReadonlyArray<string> | undefined
 }
 
 export const filters = {
@@ -33,12 +39,15 @@ export const filters = {
     "Only those dead longer, as in 2h"
   ),
   newerThan: Flags.optional(Flags.parsed("newer-than", "duration", Durations.delay), "Only those dead less long"),
-  from: Flags.optional(Flags.text("from"), "In a shared DLQ, only this queue's")
+  from: Flags.text("from").pipe(
+    Flag.withDescription("In a shared DLQ, only this queue's. May be repeated"),
+    Flag.atLeast(0)
+  )
 }
 
 type Test = (letter: DeadLetter) => boolean
 
-const testsOf = ({ error, from, newerThan, olderThan, reason }: Filters, now: number): Array<Test> => {
+const testsOf = ({ error, from = [], newerThan, olderThan, reason }: Filters, now: number): Array<Test> => {
   // With no time of death the age is NaN, which is neither older nor newer.
   const age = (letter: DeadLetter): number => now - (letter.deadAt?.getTime() ?? NaN)
   const tests: Array<Test | false> = [
@@ -47,16 +56,18 @@ const testsOf = ({ error, from, newerThan, olderThan, reason }: Filters, now: nu
     error !== undefined && ((letter) => letter.error?.message.toLowerCase().includes(error.toLowerCase()) === true),
     olderThan !== undefined && ((letter) => age(letter) > olderThan),
     newerThan !== undefined && ((letter) => age(letter) <= newerThan),
-    from !== undefined && ((letter) => letter.queue === from)
+    from.length > 0 && ((letter) => from.includes(letter.queue))
   ]
   return tests.filter((test) => test !== false)
 }
 
-export const choose = Effect.fnUntraced(function* (flags: {
+export interface Choice {
   readonly queue: string
   readonly dlq: string | undefined
   readonly filters: Filters
-}) {
+}
+
+export const choose = Effect.fnUntraced(function* (flags: Choice) {
   const definition = yield* definitionOf(flags.queue, flags.dlq)
   const { deadLetterQueue } = layoutOf(definition)
   // The DLQ's own name shows a slip in the queue's, unless it was given apart.
@@ -66,9 +77,9 @@ export const choose = Effect.fnUntraced(function* (flags: {
   const now = yield* Clock.currentTimeMillis
   const ids = new Set(flags.filters.ids)
   const unseen = new Set(ids)
-  // An id is typed as it was shown, and may be that of an item in a pack.
+  // An id may be that of an item in a pack.
   const hasId: Test = (letter) => {
-    const own = [letter, ...(letter.items ?? [])].map(idOf).flatMap((id) => [id, printable(id).trim()])
+    const own = [letter, ...(letter.items ?? [])].flatMap(spellingsOf)
     for (const id of own) unseen.delete(id)
     return own.some((id) => ids.has(id))
   }

@@ -34,7 +34,16 @@ export const previewOf = (letter: Delivery & Partial<Pick<DeadLetter, "items">>)
   return bytesOf(letter).toString("utf8", 0, PREVIEW_BYTES).replace(/\s+/g, " ")
 }
 
-const readable = (_: string, value: unknown): unknown => (typeof value === "bigint" ? String(value) : value)
+const readable = (value: unknown): string => {
+  if (typeof value === "string") return JSON.stringify(value)
+  if (value instanceof Uint8Array) return `0x${Buffer.from(value).toString("hex")}`
+  if (value instanceof Date) return String(value.toJSON())
+  if (Array.isArray(value)) return `[${value.map(readable).join(", ")}]`
+  if (typeof value !== "object" || value === null) return String(value)
+  return `{${Object.entries(value)
+    .map(([name, item]) => `${name}: ${readable(item)}`)
+    .join(", ")}}`
+}
 
 const bodyLines = (delivery: Delivery): Array<string> => {
   const body = bodyOf(delivery.body)
@@ -60,9 +69,7 @@ export const detailsOf = (letter: DeadLetter, now: number): Array<string> => {
     ["Type", letter.type],
     ["Content type", letter.contentType],
     ["Encoding", letter.contentEncoding],
-    ...Object.entries(letter.headers).map(
-      ([name, value]) => ["Header", `${name}: ${JSON.stringify(value, readable)}`] as const
-    )
+    ...Object.entries(letter.headers).map(([name, value]) => ["Header", `${name}: ${readable(value)}`] as const)
   ]
   return [
     ...fields.flatMap(([name, value = ""]) => (value === "" ? [] : [`${name.padEnd(16)}${value}`])),
