@@ -1,6 +1,8 @@
 // One table on the user's SqlClient, and the transactions that the library starts on it.
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import * as SqlClient from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
 import type { Names } from "./names.ts"
@@ -25,6 +27,24 @@ export const ownTransaction = <A, E, R>(
   detached(database, database.sql.withTransaction(effect)).pipe(
     Effect.provideService(SqlClient.BeginTransaction, "BEGIN ISOLATION LEVEL READ COMMITTED")
   )
+
+/**
+ * For background work, which a link that has fallen silent would stop for good. The work is not waited for once it is
+ * given up, since a COMMIT cannot be interrupted.
+ */
+export const within = <A, E>(millis: number, work: Effect.Effect<A, E>): Effect.Effect<A, E | Cause.TimeoutError> =>
+  Effect.acquireUseRelease(
+    Effect.forkDetach(work, { startImmediately: true }),
+    (fiber) =>
+      Effect.timeoutOrElse(Fiber.join(fiber), {
+        duration: millis,
+        orElse: () => Effect.fail(new Cause.TimeoutError(`The database did not answer within ${millis} ms`))
+      }),
+    (fiber) => Effect.sync(() => fiber.interruptUnsafe())
+  )
+
+/** For a statement that may have to read much of a large table. */
+export const SCAN_MILLIS = 120_000
 
 /** The fiber's own SqlClient, if it is not the one that the table was opened on. Two clients share no transaction. */
 export const otherClient = ({ sql }: Database, context: Context.Context<never>): SqlClient.SqlClient | undefined => {

@@ -1,6 +1,6 @@
 // Deletes the records that are older than the retention, by the database's clock.
 import * as Effect from "effect/Effect"
-import { type Database, ownTransaction } from "../database.ts"
+import { type Database, ownTransaction, SCAN_MILLIS, within } from "../database.ts"
 import { explain } from "../errors.ts"
 
 /** Short transactions, since a duplicate of a record that is being deleted waits for them. */
@@ -21,7 +21,7 @@ export const pruneForever = (database: Database, retention: number): Effect.Effe
      SELECT count(*)::integer AS count FROM deleted`,
     [retention]
   ).unprepared
-  return ownTransaction(database, some).pipe(
+  return within(SCAN_MILLIS, ownTransaction(database, some)).pipe(
     Effect.repeat({ while: ([row]) => row?.count === ROWS_PER_DELETE }),
     Effect.catchCause((cause) => Effect.logWarning(`Could not prune the inbox "${names.label}": ${explain(cause)}`)),
     Effect.andThen(Effect.sleep(Math.max(MIN_PAUSE_MILLIS, Math.min(retention, MAX_PAUSE_MILLIS)))),

@@ -1,4 +1,5 @@
 // One batch of one destination: claimed, published with pipelined confirms, and settled, in one transaction.
+import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { SqlError } from "effect/sql/SqlError"
@@ -10,7 +11,7 @@ import type { Request, Ticket } from "../../publish/request.ts"
 import { unencodable } from "../../publish/sender.ts"
 import * as Metrics from "../../telemetry/metrics.ts"
 import { printable } from "../../telemetry/printable.ts"
-import { type Database, ownTransaction } from "../database.ts"
+import { type Database, ownTransaction, within } from "../database.ts"
 import * as Statements from "./claim.ts"
 import { canPublish, type Fate, fateOf } from "./fate.ts"
 import type { Floor } from "./floor.ts"
@@ -43,6 +44,8 @@ interface Failure {
 }
 
 export class Batches {
+  /** How long the relay and the database wait for each other. */
+  readonly patience: number
   readonly #database: Database
   readonly #core: Core
   readonly #context: Context.Context<never>
@@ -58,12 +61,13 @@ export class Batches {
     this.#maxAttempts = maxAttempts
     const timeout = Math.min(core.settings.publish.timeout, MAX_TIMEOUT_MILLIS)
     this.#settings = { confirm: true, timeout, waitForConnection: false }
+    this.patience = timeout + SLACK_MILLIS
   }
 
-  run({ destination, floor, limit, onSent }: Order): Effect.Effect<Report, SqlError> {
+  run({ destination, floor, limit, onSent }: Order): Effect.Effect<Report, SqlError | Cause.TimeoutError> {
     const database = this.#database
     const transaction = Effect.gen({ self: this }, function* () {
-      const horizon = yield* Statements.begin(database, this.#settings.timeout + SLACK_MILLIS)
+      const horizon = yield* Statements.begin(database, this.patience)
       const claim = yield* Statements.claim(database, destination, floor.value, limit)
       const { rows } = claim
       const last = rows.findLast((row) => row.attempts === 0)
@@ -83,7 +87,7 @@ export class Batches {
       )
       return { published: confirmed.length, failures }
     })
-    return Effect.map(ownTransaction(database, transaction), ({ failures, published }) => {
+    return Effect.map(within(this.patience, ownTransaction(database, transaction)), ({ failures, published }) => {
       this.#tell(destination, published, failures)
       return { published, trouble: failures.find(({ fate }) => fate._tag === "kept")?.reason.message }
     })

@@ -11,7 +11,7 @@ import { backoff } from "../../runtime/backoff.ts"
 import { briefly } from "../../runtime/grace.ts"
 import { Watch } from "../../runtime/watch.ts"
 import { printable } from "../../telemetry/printable.ts"
-import { detached } from "../database.ts"
+import { detached, SCAN_MILLIS, within } from "../database.ts"
 import { explain } from "../errors.ts"
 import { Batches } from "./batch.ts"
 import { destinations } from "./claim.ts"
@@ -67,7 +67,7 @@ const run = Effect.fnUntraced(function* (table: OutboxTable, settings: Settings)
     while (true) {
       yield* core.watch.until(() => canPublish(publishing))
       written.closeUnsafe()
-      const found = yield* Effect.exit(destinations(table))
+      const found = yield* Effect.exit(within(batches.patience, destinations(table)))
       if (Exit.isFailure(found)) {
         warn(reading, `The outbox cannot be read, and the relay keeps trying: ${explain(found.cause)}`)
         yield* rest(++reading.failures)
@@ -119,7 +119,7 @@ const run = Effect.fnUntraced(function* (table: OutboxTable, settings: Settings)
     watch.changed()
   })
 
-  const stats = Effect.catchCause(measure(table), (cause) =>
+  const stats = Effect.catchCause(within(SCAN_MILLIS, measure(table)), (cause) =>
     Effect.logWarning(`Could not measure the outbox: ${explain(cause)}`)
   )
 
