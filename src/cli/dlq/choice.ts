@@ -34,11 +34,8 @@ export const filters = {
   ids: Flags.text("id").pipe(Flag.withDescription("Only this id. May be repeated"), Flag.atLeast(0)),
   reason: Flags.optional(Flags.text("reason"), "Only this reason or error tag"),
   error: Flags.optional(Flags.text("error"), "Only errors whose message has this text"),
-  olderThan: Flags.optional(
-    Flags.parsed("older-than", "duration", Durations.delay),
-    "Only those dead longer, as in 2h"
-  ),
-  newerThan: Flags.optional(Flags.parsed("newer-than", "duration", Durations.delay), "Only those dead less long"),
+  olderThan: Flags.optional(Flags.parsed("older-than", "duration", Durations.age), "Only those dead longer, as in 2h"),
+  newerThan: Flags.optional(Flags.parsed("newer-than", "duration", Durations.age), "Only those dead less long"),
   from: Flags.text("from").pipe(
     Flag.withDescription("In a shared DLQ, only this queue's. May be repeated"),
     Flag.atLeast(0)
