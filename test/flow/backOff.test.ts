@@ -207,6 +207,7 @@ it.effect.each([
   ["breaker.failures", { breaker: { failures: 0, cooldown: 1 } }],
   ["breaker.cooldown", { breaker: { failures: 1 } }],
   ["breaker.cooldown", { breaker: { failures: 1, cooldown: Infinity } }],
+  ["orderBy", { orderBy: "userId" }],
   ["retryInPlace", { retryInPlace: "5 seconds" }],
   ["rateLimit.per", { rateLimit: { messages: 1, per: Infinity } }],
   ["rateLimit.messages", { rateLimit: { messages: 0.5, per: 1 } }],

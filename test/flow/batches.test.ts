@@ -96,6 +96,15 @@ describe.concurrent("a batch", () => {
     expect(batches.map(sorted)).toEqual([range(4)])
   })
 
+  onBoth("that keeps coming back has its messages run alone, without waiting to fill", function* (rig) {
+    const gate = yield* Latch.make()
+    yield* Publisher.publishAll(Jobs, range(3))
+    const { batches } = yield* start({ size: 3, within: never, drainTimeout: 0 }, () => gate.await)
+    for (const round of [1, 2, 3]) yield* Effect.andThen(reaches(batches, round), rig.drop)
+    yield* Effect.all([reaches(batches, 4), gate.open, rig.holds({})])
+    expect(new Set(batches.slice(3).map(String))).toEqual(new Set(["0", "1", "2"]))
+  })
+
   it.effect(
     "waits from its first message, however many follow",
     inMemory(function* () {

@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Effect, Layer, Schema } from "effect"
+import { Effect, Fiber, Layer, Schema } from "effect"
 import { Consumer, DeadLetters, Permanent, Publisher, Requeue, Topology, Transient, WorkQueue } from "effect-rabbitmq"
 import { MemoryBroker } from "effect-rabbitmq/testing"
 import { beginDrain, gated, numbers, onBoth, range, reaches, sorted } from "../support/bothBrokers.ts"
@@ -209,14 +209,23 @@ describe.concurrent("a pack", () => {
     })
   }
 
+  onBoth("of a single active consumer keeps its place when a drain cuts off its last item", function* (rig) {
+    const Single = packed({ singleActiveConsumer: true })
+    const { handler, started } = gated((n) => n === 4)
+    yield* publish(10, Single)
+    const fiber = yield* Effect.forkScoped(Consumer.run(Single, handler, { drainTimeout: 0 }))
+    yield* Effect.all([reaches(started, 5), Fiber.interrupt(fiber), rig.unacked({})])
+    const calls = yield* consume(undefined, {}, Single)
+    yield* rig.holds({})
+    expect(bodiesOf(calls)).toEqual(range(10))
+  })
+
   onBoth("that keeps coming back is split, so that crash isolation can tell its items apart", function* (rig) {
     const { gate, handler, started } = gated(() => true)
     yield* publish(3)
     const calls = yield* consume(handler, { concurrency: 4, drainTimeout: 0 })
     for (const round of [1, 2, 3]) yield* Effect.andThen(reaches(started, 3 * round), rig.drop)
-    yield* Effect.andThen(reaches(started, 10), rig.holds({ jobs: 3 }))
-    expect(started).toHaveLength(10)
-    yield* Effect.andThen(gate.open, rig.holds({}))
+    yield* Effect.all([reaches(started, 10), gate.open, rig.holds({})])
     const alone = calls.slice(9).filter(({ headers }) => "x-crash-suspect" in headers)
     expect(new Set(alone.map(({ messageId }) => messageId))).toEqual(new Set(["m0", "m1", "m2"]))
   })

@@ -44,24 +44,16 @@ export class Valve {
     this.#apply()
   }
 
-  /**
-   * A single active consumer is there for order, and the rest of a pack that has begun would go to the back as copies.
-   * So the whole pack goes back. Not for a breaker, whose probe would then be the same failing item for ever.
-   */
-  #keepOrder(): void {
-    if (!this.#parts.queue.singleActiveConsumer) return
-    for (const job of this.#parts.jobs()) {
-      if (!job.started && job.message.trail.suspect === undefined) this.#parts.settler.giveUp(job)
-    }
-  }
-
   #apply(): void {
-    const { core, runtime, settings, subscription } = this.#parts
+    const { core, queue, runtime, settings, subscription } = this.#parts
     const counted = Number(this.pausedBy !== undefined)
     this.#gauge.modifyUnsafe(counted - this.#counted, runtime.context)
     this.#counted = counted
     const off = this.#shut || this.#paused || this.#breaker === "open"
-    if (off && this.#breaker === "closed") this.#keepOrder()
+    // A single active consumer is there for order. Not under a breaker, whose probe would be the same message for ever.
+    if (off && queue.singleActiveConsumer && this.#breaker === "closed") {
+      for (const { origin } of this.#parts.jobs()) origin.keepOrder?.()
+    }
     subscription.setPrefetch(off ? 0 : this.#breaker === "probing" ? 1 : settings.prefetch)
     core.watch.changed()
   }

@@ -23,13 +23,14 @@ class PackOrigin implements Origin {
     return this.#pack.origin.retiring
   }
 
-  /**
-   * A pack goes back whole if none of it has run, or if it must anyway. The item that asks has just been claimed for
-   * settling.
-   */
+  /** Copies of the items that are left would go to the back of the queue. */
+  keepOrder(): void {
+    this.#whole = true
+  }
+
+  /** Else a pack goes back whole only if none of it has run. The item that asks has just been claimed for settling. */
   accepts(verdict: Verdict): boolean {
     if (verdict !== "requeue") return verdict === "ack"
-    if (this.#verdict === "requeue") return true
     return (this.#whole ??= this.#settled === 0 && this.items.filter((item) => item.started).length <= 1)
   }
 
