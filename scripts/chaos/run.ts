@@ -32,6 +32,9 @@ export interface Outcome extends Verdict {
 const MILLIS_PER_FAULT = 1600
 const EMPTY_WITHIN_MILLIS = 90_000
 
+/** The sign that RabbitMQ itself has stopped moving a queue's expired messages. */
+const DEAF_MOVER = "rabbit_fifo_dlx_worker received unhandled info"
+
 /** A look at the queues is not atomic, so a message that is moving can escape one, but not several. */
 const awaitEmpty = async (cluster: Cluster, incidents: Array<string>): Promise<void> => {
   let emptyLooks = 0
@@ -41,7 +44,11 @@ const awaitEmpty = async (cluster: Cluster, incidents: Array<string>): Promise<v
     left = await cluster.unfinished()
     return (emptyLooks = left.length === 0 ? emptyLooks + 1 : 0) >= 4
   }
-  if (!(await waitFor(empty, EMPTY_WITHIN_MILLIS))) incidents.push(`left at the end: ${left.join(", ")}`)
+  if (await waitFor(empty, EMPTY_WITHIN_MILLIS)) return
+  incidents.push(`left at the end: ${left.join(", ")}`)
+  for (const { log, name } of cluster.nodes) {
+    if (log().includes(DEAF_MOVER)) incidents.push(`${name} logged "${DEAF_MOVER}": see docs/guarantees.md`)
+  }
 }
 
 export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promise<Outcome> => {
