@@ -7,6 +7,11 @@ export class AckWindow {
   #acked: Array<number> = []
   #nacked: Array<Settlement> = []
 
+  /** How many are decided and not yet taken. */
+  get decided(): number {
+    return this.#acked.length + this.#nacked.length
+  }
+
   open(tag: number): void {
     this.#open.add(tag)
   }

@@ -107,6 +107,8 @@ export class Session implements Origin {
   settle(job: Job, verdict: Verdict): void {
     if (verdict === "requeue" && this.subscribed) return void this.#parked.push(job.tag)
     this.#acks.decide(job.tag, verdict)
+    // With the whole prefetch decided, the broker sends nothing that could join them.
+    if (this.#acks.decided >= this.#options.prefetch) return this.flush()
     if (this.#flushing) return
     this.#flushing = true
     setImmediate(this.flush)
