@@ -3,14 +3,16 @@ import { Effect } from "effect"
 import { launchCluster } from "../../scripts/chaos/cluster.ts"
 import { runChaos } from "../../scripts/chaos/run.ts"
 import { faultKinds } from "../../scripts/chaos/schedule.ts"
+import { currentVersion } from "../../scripts/rabbitmq/find.ts"
 import { spawnProgram, tempDirectory } from "../support/index.ts"
 
+// RabbitMQ 3.10 can strand retries after a change of leader, whatever the client does: see docs/guarantees.md.
 describe("the short chaos run", () => {
   it.live(
     "loses nothing and resumes after every kind of fault",
     () =>
       Effect.gen(function* () {
-        const run = yield* spawnProgram("scripts/chaos/main.ts", { args: ["--short"] })
+        const run = yield* spawnProgram("scripts/chaos/main.ts", { args: ["--short", "--rabbitmq", currentVersion] })
 
         expect(yield* run.exit, run.output()).toEqual({ code: 0, signal: null })
         const figure = (label) => Number(run.stdout().match(`${label} +([\\d,]+)`)?.[1].replaceAll(",", ""))
@@ -24,7 +26,7 @@ describe("the short chaos run", () => {
 
 describe.concurrent("the checker", () => {
   let cluster
-  beforeAll(async () => void (cluster = await launchCluster()), 300_000)
+  beforeAll(async () => void (cluster = await launchCluster(currentVersion)), 300_000)
   afterAll(() => cluster?.dispose(), 60_000)
 
   const violationsOf = Effect.fnUntraced(function* (flaw, kind) {
