@@ -88,7 +88,7 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "One message at a time, publish to handler", must: 1 / 1.15 }
   ),
   scenario(
-    { id: "reconnect", kind: "reconnect", concurrency: 1, prefetch: 1, count: 1 },
+    { id: "reconnect", ceiling: true, kind: "reconnect", concurrency: 1, prefetch: 1, count: 1 },
     { title: "First message after a dropped connection", must: 2 }
   ),
   scenario(

@@ -39,7 +39,19 @@ const framesOf = (channel, queue, body) => {
   return Buffer.concat(frames)
 }
 
-export const connect = async (url, { bytes }) => {
+/** Dials again the moment that its one connection ends, and declares nothing. */
+const redial = async (url, work) => {
+  const model = await amqp.connect(url, { noDelay: true })
+  model.on("error", () => {}).on("close", () => redial(url, work).catch(() => {}))
+  const channel = await model.createChannel()
+  await channel.consume(work.queue, (message) => {
+    work.onMessage(JSON.parse(message.content.toString()))
+    channel.ack(message)
+  })
+}
+
+export const connect = async (url, { bytes, recovers }) => {
+  if (recovers) return { consume: (work) => redial(url, work) }
   const models = await Promise.all([0, 1].map(() => amqp.connect(url, { noDelay: true })))
   for (const model of models) model.on("error", () => {})
   const [source, sink] = await Promise.all([models[0].createChannel(), models[1].createConfirmChannel()])
