@@ -11,6 +11,11 @@ const importMillis = performance.now() - loading
 /** Milliseconds on a clock that all processes share. */
 const now = () => Number(process.hrtime.bigint()) / 1e6
 
+// Sampled, because Linux starts a child's maxRSS at its parent's size.
+let peak = 0
+const peakKiB = () => (peak = Math.max(peak, process.memoryUsage.rss() / 1024))
+setInterval(peakKiB, 100).unref()
+
 const deferred = () => {
   let resolve
   const promise = new Promise((given) => (resolve = given))
@@ -24,8 +29,8 @@ const counting = ({ count, sleeps }) => {
   let seed = 1
   let halfwayRss = 0
   const onMessage = () => {
-    if (++handled === count >> 1) halfwayRss = process.resourceUsage().maxRSS
-    if (handled === count) resolve({ growth: process.resourceUsage().maxRSS / halfwayRss })
+    if (++handled === count >> 1) halfwayRss = peakKiB()
+    if (handled === count) resolve({ growth: peakKiB() / halfwayRss })
     return sleeps ? 1 + ((seed = (seed * 48_271) % 2_147_483_647) % 50) : 0
   }
   return { onMessage, all: promise }
@@ -88,8 +93,8 @@ process.on("message", async (work) => {
     startedAt,
     endedAt: now(),
     cpuMicros: user + system,
-    peakKiB: process.resourceUsage().maxRSS
+    peakKiB: peakKiB()
   })
 })
 process.on("disconnect", () => process.exit())
-process.send({ importMillis, peakKiB: process.resourceUsage().maxRSS })
+process.send({ importMillis, peakKiB: peakKiB() })
