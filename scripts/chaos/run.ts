@@ -32,6 +32,9 @@ export interface Outcome extends Verdict {
 const MILLIS_PER_FAULT = 1600
 const EMPTY_WITHIN_MILLIS = 90_000
 
+/** Delay queues are declared on first use, and RabbitMQ can leave one without a leader if a node dies in that instant. */
+const DECLARED_WITHIN_MILLIS = 3000
+
 /** The sign that RabbitMQ itself has stopped moving a queue's expired messages. */
 const DEAF_MOVER = "rabbit_fifo_dlx_worker received unhandled info"
 
@@ -71,6 +74,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
   let halted = false
   /** Each fault waits for the recovery from the last of its line, so that it cannot be what cures a stall. */
   const runLine = async (faults: ReadonlyArray<Fault>, stage: Stage): Promise<void> => {
+    if (flaw === undefined) await sleep(DECLARED_WITHIN_MILLIS)
     const from = now()
     for (const [index, fault] of faults.entries()) {
       await sleep(Math.max(0, from + (index * span) / faults.length - now()))
