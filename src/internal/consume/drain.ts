@@ -79,7 +79,7 @@ export const awaitDrain: (parts: Parts, starter: number, finished: () => boolean
       const onlyWaiters =
         runs.length > 0 && runs.every(({ fiber }) => fiber !== undefined && handlers.waits.leadsTo(fiber, waitsHere))
       if (onlyWaiters && parts.jobs().every((job) => job.stage === "running") && !subscription.cancelling) {
-        for (const session of subscription.sessions) session.flush()
+        subscription.flush()
         return
       }
       yield* briefly(core.watch.until(finished), RECHECK_MILLIS)

@@ -42,6 +42,11 @@ export class Subscription {
     return !this.#options.singleActive && [...this.sessions].some((session) => session.retiring && session.subscribed)
   }
 
+  /** Sends the settlements that wait for the end of this turn. */
+  flush(): void {
+    for (const session of this.sessions) session.flush()
+  }
+
   /** Retires the session that serves. The next has this prefetch; with 0 there is none. */
   setPrefetch(prefetch: number): void {
     if (prefetch === this.#prefetch) return

@@ -34,10 +34,6 @@ const countOf = (job: Job): number => job.message.trail.deliveryCount
 const hasNone = (parts: Parts, ...stages: ReadonlyArray<Job["stage"]>): boolean =>
   !parts.jobs().some(({ stage }) => stages.includes(stage))
 
-const flush = ({ subscription }: Parts): void => {
-  for (const session of subscription.sessions) session.flush()
-}
-
 export class Docket {
   readonly #runtime: Runtime
   readonly #alibi: Alibi
@@ -126,7 +122,7 @@ export class Docket {
             parts.watch.until(() => !job.live),
             PATIENCE_MILLIS
           )
-          flush(parts)
+          parts.subscription.flush()
           if (job.live) break
         }
         if (countOf(next[0]) > 0) yield* realSleep(GATHER_MILLIS)
@@ -143,7 +139,7 @@ export class Docket {
     const quiet = (on: Parts): Effect.Effect<void> =>
       until(on, () => job.started || (on.handlers.runs.size === 0 && hasNone(on, "taken", "running"))).pipe(
         Effect.andThen(briefly(on.watch.until(() => job.started || hasNone(on, "settling")))),
-        Effect.map(() => flush(on))
+        Effect.map(() => on.subscription.flush())
       )
     const handled = until(parts, () => job.stage === "settling" || !job.live)
 
