@@ -73,7 +73,7 @@ const stateOf = ({ failed, parts, phase, valve }: RunningConsumer): Consumer["st
 
 const consumerOf = (consumer: RunningConsumer): Consumer => {
   const { handlers, queue, report, runtime, settings, settler, subscription } = consumer.parts
-  const [oldest] = handlers.runs
+  const oldest = handlers.runs.first?.item
   return {
     queue: queue.name,
     consumerTag: settings.tag,

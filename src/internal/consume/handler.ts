@@ -10,6 +10,7 @@ import type * as Scope from "effect/Scope"
 import * as Tracer from "effect/Tracer"
 import * as Correlation from "../../Correlation.ts"
 import type { Link } from "../connection/link.ts"
+import { Chain, type Place } from "../runtime/chain.ts"
 import { disarm, type Runtime, type Timed } from "../runtime/runtime.ts"
 import type { Watch } from "../runtime/watch.ts"
 import * as Metrics from "../telemetry/metrics.ts"
@@ -38,9 +39,11 @@ export class Run implements Timed {
   /** Why it was interrupted, if it was. */
   stopped: "timeout" | "cutOff" | undefined = undefined
   deadline = Infinity
-  armed: Set<Timed> | undefined = undefined
+  armed: Place<Timed> | undefined = undefined
+  readonly place: Place<Run>
 
-  constructor(jobs: ReadonlyArray<Job>, startedAt: number) {
+  constructor(jobs: ReadonlyArray<Job>, startedAt: number, runs: Chain<Run>) {
+    this.place = runs.add(this)
     this.jobs = jobs
     this.startedAt = startedAt
   }
@@ -57,7 +60,7 @@ export class Run implements Timed {
 
 export class Handlers {
   /** Oldest first. A run whose channel has gone stays until it ends. */
-  readonly runs: Set<Run> = new Set()
+  readonly runs: Chain<Run> = new Chain()
   readonly waits: Waits = new Waits()
   readonly #queue: string
   readonly #settings: Settings
@@ -124,10 +127,9 @@ export class Handlers {
         return work.job
       })
       const runtime = this.#runtime
-      const run = new Run(jobs, runtime.now())
+      const run = new Run(jobs, runtime.now(), this.runs)
       const base = batched ? this.#batchContext() : this.contextOf(works[0].job)
       const span = batched ? this.#batchSpan(jobs) : this.#span(works[0].job)
-      this.runs.add(run)
       this.#inFlight.modifyUnsafe(1, runtime.context)
 
       const fiber = Effect.runForkWith(span === undefined ? base : Context.add(base, Tracer.ParentSpan, span))(
@@ -163,7 +165,7 @@ export class Handlers {
     const failed = Exit.isFailure(exit) ? this.#outcomeOf(run, exit.cause) : undefined
     for (const work of works) work.outcome = failed ?? work.outcome ?? succeeded
     disarm(run)
-    this.runs.delete(run)
+    run.place.leave()
     this.#inFlight.modifyUnsafe(-1, context)
     this.#duration.updateUnsafe(millis / 1000, context)
     if (span !== undefined)

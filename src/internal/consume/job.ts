@@ -2,6 +2,7 @@
 // an outcome is never sent twice or on another channel.
 import type { BrokerError } from "../../BrokerError.ts"
 import type { Message } from "../format/message.ts"
+import type { Place } from "../runtime/chain.ts"
 import { printable } from "../telemetry/printable.ts"
 import type { Verdict } from "../transport/transport.ts"
 
@@ -29,6 +30,8 @@ export class Job {
   stage: Stage = "queued"
   /** No other job starts until this one's handler has ended. */
   alone = false
+  /** Among the jobs of its session. */
+  place: Place<Job> | undefined = undefined
   #listener: Listener | undefined = undefined
 
   constructor(message: Message, origin: Origin, tag: number) {

@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../BrokerError.ts"
 import { read } from "../format/message.ts"
 import { unpack } from "../packing/unpack.ts"
+import { Chain } from "../runtime/chain.ts"
 import { briefly } from "../runtime/grace.ts"
 import { Watch } from "../runtime/watch.ts"
 import type { Channel, Connection, Incoming, Verdict } from "../transport/transport.ts"
@@ -24,7 +25,7 @@ export interface SessionOptions {
 
 export class Session implements Origin {
   /** Those that have not ended. */
-  readonly jobs: Set<Job> = new Set()
+  readonly jobs: Chain<Job> = new Chain()
   retiring = false
   /** Whether the broker may still deliver here. */
   subscribed = false
@@ -131,13 +132,13 @@ export class Session implements Origin {
   }
 
   #hold(job: Job): void {
-    this.jobs.add(job)
+    job.place = this.jobs.add(job)
     job.onEnd(this.#onJobEnd)
     this.#options.admit(job)
   }
 
   readonly #onJobEnd = (job: Job, loss: BrokerError | undefined): void => {
-    this.jobs.delete(job)
+    job.place?.leave()
     if (this.jobs.size === 0 && this.retiring) this.#watch.changed()
     this.#options.onJobEnd(job, loss)
   }

@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Publisher from "../../Publisher.ts"
 import { type Progress, PublishError, type Reason } from "../../PublishError.ts"
+import { Chain, type Place } from "../runtime/chain.ts"
 import { resultNow } from "../runtime/eager.ts"
 import { Watch } from "../runtime/watch.ts"
 import { type AnyOptions, encode } from "./prepare.ts"
@@ -24,7 +25,7 @@ export class Bulk<A, R> {
   readonly #sender: Sender<A, R>
   readonly #window: number
   readonly #watch = new Watch()
-  readonly #tickets = new Map<number, Ticket>()
+  readonly #tickets = new Chain<Ticket>()
   readonly #failed: Array<Progress["failed"][number]> = []
   #attempted = 0
   #confirmed = 0
@@ -85,7 +86,7 @@ export class Bulk<A, R> {
 
   cancel(): void {
     // The last first, so that taking one out never lets the next be sent.
-    for (const ticket of [...this.#tickets.values()].toReversed()) ticket.cancel()
+    for (const ticket of [...this.#tickets].toReversed()) ticket.cancel()
   }
 
   get #pending(): number {
@@ -101,16 +102,17 @@ export class Bulk<A, R> {
     const index = this.#attempted++
     const size = Exit.isSuccess(encoded) && encoded.value instanceof Uint8Array ? encoded.value.length : 0
     let answered = false
+    let place: Place<Ticket> | undefined
     this.#pendingBytes += size
     const ticket = this.#sender.send(value, encoded, options, (reason) => {
       answered = true
-      this.#tickets.delete(index)
+      place?.leave()
       this.#pendingBytes -= size
       if (reason === undefined) this.#confirmed++
       else this.#fail(index, reason)
       this.#watch.changed()
     })
-    if (ticket !== undefined && !answered) this.#tickets.set(index, ticket)
+    if (ticket !== undefined && !answered) place = this.#tickets.add(ticket)
   }
 
   #fail(index: number, reason: Reason): void {

@@ -7,6 +7,7 @@ import { NotSent, OutcomeUnknown, type Reason, Refused, Unroutable } from "../..
 import type { Topology } from "../../Topology.ts"
 import type { Declarer } from "../connection/declarer.ts"
 import type { Link } from "../connection/link.ts"
+import { Chain, type Place } from "../runtime/chain.ts"
 import { Fifo } from "../runtime/fifo.ts"
 import { disarm, type Runtime, type Timed } from "../runtime/runtime.ts"
 import { printable } from "../telemetry/printable.ts"
@@ -33,12 +34,12 @@ class Entry implements Ticket, Timed {
   readonly topology: Topology | undefined
   /** Nothing once the caller has its answer or has left. */
   done: Done | undefined
-  sent = false
+  sent: Place<Entry> | undefined = undefined
   /** Of the declaration that it was sent under. */
   version: number | undefined = undefined
   redeclared = false
   deadline = 0
-  armed: Set<Timed> | undefined = undefined
+  armed: Place<Timed> | undefined = undefined
 
   constructor(lane: Lane, request: Request, topology: Topology | undefined, done: Done) {
     this.lane = lane
@@ -65,7 +66,7 @@ export class Lane {
   readonly #options: LaneOptions
   readonly #onChange: () => void
   readonly #waiting = new Fifo<Entry>()
-  readonly #sent = new Set<Entry>()
+  readonly #sent = new Chain<Entry>()
   #sentBytes = 0
   /** Those in `sent` that nobody waits for any more. They count against the cap all the same. */
   #abandoned = 0
@@ -86,11 +87,11 @@ export class Lane {
     return this.#waiting.size > 0 || this.#sent.size > this.#abandoned || this.#preparing
   }
 
-  send(request: Request, done: Done): Ticket {
+  send(request: Request, done: Done, now: number | undefined): Ticket {
     const { declarer, link, runtime } = this.#options
     const entry = new Entry(this, request, declarer.needed(request.topology), done)
     if (link.state._tag === "Up" || (link.state._tag === "Down" && request.settings.waitForConnection)) {
-      runtime.arm(entry, request.settings.timeout)
+      runtime.arm(entry, request.settings.timeout, now)
       this.#waiting.push(entry)
       this.#pump()
     } else {
@@ -126,7 +127,7 @@ export class Lane {
         : `The broker is blocked: ${printable(alarm)}`
     this.abandon(
       entry,
-      entry.sent
+      entry.sent !== undefined
         ? new OutcomeUnknown({
             message: `no confirm came in ${settings.timeout} ms, so it may or may not be queued. ${why}`
           })
@@ -140,7 +141,7 @@ export class Lane {
     if (done === undefined) return
     entry.done = undefined
     disarm(entry)
-    if (entry.sent) this.#abandoned++
+    if (entry.sent !== undefined) this.#abandoned++
     if (reason !== undefined) done(reason)
     this.#pump()
   }
@@ -205,8 +206,7 @@ export class Lane {
 
   #transmit(channel: Channel, entry: Entry): void {
     const { message, settings } = entry.request
-    entry.sent = true
-    this.#sent.add(entry)
+    entry.sent = this.#sent.add(entry)
     this.#sentBytes += message.body.length
     channel.publish(message, (confirmation) => this.#confirmed(entry, confirmation))
     const { done } = entry
@@ -221,10 +221,10 @@ export class Lane {
   }
 
   #leaveSent(entry: Entry): void {
-    this.#sent.delete(entry)
+    entry.sent?.leave()
     this.#sentBytes -= entry.request.message.body.length
     if (entry.done === undefined) this.#abandoned--
-    entry.sent = false
+    entry.sent = undefined
   }
 
   #confirmed(entry: Entry, confirmation: Confirmation): void {

@@ -21,13 +21,14 @@ export class Outbound {
     this.#options = options
   }
 
-  send(request: Request, done: Done): Ticket {
+  /** `now` saves a look at the clock for a caller that has just had one. */
+  send(request: Request, done: Done, now?: number): Ticket {
     if (this.#closed !== undefined) {
       done(new NotSent({ message: `it was not sent. ${this.#closed.message}`, cause: this.#closed }))
       return { cancel: () => {} }
     }
     const { exchange } = request.message
-    return (this.#lanes.get(exchange) ?? this.#open(exchange)).send(request, done)
+    return (this.#lanes.get(exchange) ?? this.#open(exchange)).send(request, done, now)
   }
 
   linkChanged(): void {

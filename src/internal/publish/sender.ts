@@ -117,7 +117,7 @@ export class Sender<A, R> {
     const ticket =
       packing !== undefined && isPackable(options)
         ? packer.add(packing, request, traceparent, done)
-        : outbound.send(request, done)
+        : outbound.send(request, done, started)
     if (span === undefined) return ticket
     return {
       cancel: () => {

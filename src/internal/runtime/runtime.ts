@@ -4,16 +4,17 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
+import { Chain, type Place } from "./chain.ts"
 
 /** Something that can run out of time. `Runtime.arm` owns the two fields. */
 export interface Timed {
   deadline: number
-  armed: Set<Timed> | undefined
+  armed: Place<Timed> | undefined
   expire(): void
 }
 
 export const disarm = (timed: Timed): void => {
-  timed.armed?.delete(timed)
+  timed.armed?.leave()
   timed.armed = undefined
 }
 
@@ -22,7 +23,7 @@ export class Runtime {
   readonly clock: Clock.Clock
   readonly #scope: Scope.Scope
   // Deadlines of one length expire in the order in which they were set, so one sleeping fiber serves them all.
-  readonly #armed = new Map<number, Set<Timed>>()
+  readonly #armed = new Map<number, Chain<Timed>>()
 
   constructor(context: Context.Context<never>, scope: Scope.Scope) {
     this.context = context
@@ -50,17 +51,18 @@ export class Runtime {
     disarm(timed)
     if (millis === Infinity) return
     timed.deadline = now + millis
-    const armed = this.#armed.get(millis)
-    timed.armed = (armed ?? new Set<Timed>()).add(timed)
-    if (armed !== undefined) return
-    this.#armed.set(millis, timed.armed)
-    this.fork(this.#sweep(millis, timed.armed, timed.deadline - this.now()))
+    const swept = this.#armed.get(millis)
+    const armed = swept ?? new Chain<Timed>()
+    timed.armed = armed.add(timed)
+    if (swept !== undefined) return
+    this.#armed.set(millis, armed)
+    this.fork(this.#sweep(millis, armed, timed.deadline - this.now()))
   }
 
-  #sweep(millis: number, armed: Set<Timed>, wait: number): Effect.Effect<void> {
+  #sweep(millis: number, armed: Chain<Timed>, wait: number): Effect.Effect<void> {
     return Effect.flatMap(Effect.sleep(wait), () => {
       const now = this.now()
-      for (const timed of armed) {
+      for (let timed; (timed = armed.first?.item) !== undefined;) {
         // Timers are no finer than this, and the rounding of a float must not make a deadline miss its turn.
         if (timed.deadline - now > 0.001) return this.#sweep(millis, armed, timed.deadline - now)
         disarm(timed)

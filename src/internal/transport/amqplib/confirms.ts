@@ -1,9 +1,11 @@
 // Pairs the broker's confirms and returns with the publishes of one channel.
 import { isDeepStrictEqual } from "node:util"
 import * as Table from "../../format/table.ts"
+import { Chain, type Place } from "../../runtime/chain.ts"
 import type { Confirmation, Envelope, Outgoing } from "../transport.ts"
 
 interface Pending {
+  readonly sequence: number
   readonly message: Outgoing
   readonly done: (confirmation: Confirmation) => void
   returned: boolean
@@ -22,20 +24,20 @@ const likeness = (sent: Buffer = Table.empty, returned: Buffer = Table.empty): n
 }
 
 export class Confirms {
-  readonly #pending = new Map<number, Pending>()
+  readonly #pending = new Chain<Pending>()
   #next = 1
-  /** No sequence number below this is pending. */
-  #lowest = 1
+  /** Where the last search ended. The confirms that overtake a slow one come in rising runs. */
+  #cursor: Place<Pending> | undefined
 
   add(message: Outgoing, done: Pending["done"]): void {
-    this.#pending.set(this.#next++, { message, done, returned: false })
+    this.#pending.add({ sequence: this.#next++, message, done, returned: false })
   }
 
   /** A return carries no sequence number and ids can repeat, so it is known by all that decides a route. */
   returned({ body, exchange, properties, routingKey }: Envelope): void {
     let best: Pending | undefined
     let bestLikeness = -2
-    for (const pending of this.#pending.values()) {
+    for (const pending of this.#pending) {
       const { message } = pending
       if (pending.returned || !message.mandatory || message.properties.messageId !== properties.messageId) continue
       if (message.routingKey !== routingKey || message.exchange !== exchange) continue
@@ -47,17 +49,25 @@ export class Confirms {
   }
 
   confirm(sequence: number, multiple: boolean, confirmation: "confirmed" | "nacked"): void {
-    const first = multiple ? this.#lowest : sequence
-    if (first <= this.#lowest) this.#lowest = Math.max(this.#lowest, sequence + 1)
-    for (let next = first; next <= sequence; next++) {
-      const pending = this.#pending.get(next)
-      if (pending === undefined) continue
-      this.#pending.delete(next)
+    for (let place; (place = multiple ? this.#pending.first : this.#find(sequence)) !== undefined;) {
+      const pending = place.item
+      if (pending.sequence > sequence) return
+      place.leave()
       pending.done(pending.returned ? "returned" : confirmation)
+      if (!multiple) return
     }
   }
 
   clear(): void {
-    this.#pending.clear()
+    while (this.#pending.first !== undefined) this.#pending.first.leave()
+  }
+
+  /** The first that is pending from this number on. */
+  #find(sequence: number): Place<Pending> | undefined {
+    const cursor = this.#cursor
+    let place = cursor?.chain !== undefined && cursor.item.sequence <= sequence ? cursor : this.#pending.first
+    while (place !== undefined && place.item.sequence < sequence) place = place.next
+    this.#cursor = place?.next
+    return place
   }
 }
