@@ -66,7 +66,9 @@ export const text: Codec<string> = make({
 const isDeeperThan = (value: unknown, levels: number): boolean => {
   if (typeof value !== "object" || value === null) return false
   if (levels === 0) return true
-  return (Array.isArray(value) ? value : Object.values(value)).some((item) => isDeeperThan(item, levels - 1))
+  if (Array.isArray(value)) return value.some((item) => isDeeperThan(item, levels - 1))
+  for (const key in value) if (isDeeperThan((value as Record<string, unknown>)[key], levels - 1)) return true
+  return false
 }
 
 const checkDepth = (value: unknown): void => {

@@ -29,12 +29,15 @@ export class AckWindow {
    */
   take(): Array<Settlement> {
     const settlements = this.#nacked
-    const [oldest = Infinity] = this.#open
+    const oldest = this.#open.values().next().value ?? Infinity
     let highest = 0
     let merged = 0
     for (const tag of this.#acked) {
       if (tag > oldest) settlements.push({ verdict: "ack", tag, multiple: false })
-      else [highest, merged] = [Math.max(highest, tag), merged + 1]
+      else {
+        highest = Math.max(highest, tag)
+        merged++
+      }
     }
     if (merged > 0) settlements.push({ verdict: "ack", tag: highest, multiple: merged > 1 })
     this.#acked = []

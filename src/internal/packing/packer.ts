@@ -17,12 +17,31 @@ export const isPackable = (options: AnyOptions): boolean => {
   return true
 }
 
-interface Slot extends Format.Item, Ticket {
-  readonly request: Request
+/** All that is kept of an item while its pack waits for the confirm. */
+class Slot implements Ticket {
+  readonly #pack: Pack
   done: Done | undefined
+
+  constructor(pack: Pack, done: Done) {
+    this.#pack = pack
+    this.done = done
+    pack.wanted++
+  }
+
+  cancel(): void {
+    if (this.done === undefined) return
+    this.done = undefined
+    if (--this.#pack.wanted === 0) this.#pack.ticket?.cancel()
+  }
+}
+
+interface Item extends Format.Item {
+  readonly request: Request
 }
 
 interface Pack {
+  /** Emptied when it is sent. */
+  readonly items: Array<Item>
   readonly slots: Array<Slot>
   size: number
   /** The publishes that still wait for it. */
@@ -30,12 +49,12 @@ interface Pack {
   ticket: Ticket | undefined
 }
 
-const requestFor = ({ request }: Slot, slots: ReadonlyArray<Slot>, size: number): Request => {
-  if (slots.length === 1) return request
+const requestFor = ({ request }: Item, items: ReadonlyArray<Item>, size: number): Request => {
+  if (items.length === 1) return request
   const { contentType, deliveryMode, timestamp } = request.message.properties
   const headers = Table.encode({ [Format.VERSION_HEADER]: Format.VERSION, [Format.ITEM_TYPE_HEADER]: contentType })
   const properties = { contentType: Format.CONTENT_TYPE, headers, deliveryMode, timestamp, messageId: randomUUID() }
-  return { ...request, message: { ...request.message, properties, body: Format.encode(slots, size) } }
+  return { ...request, message: { ...request.message, properties, body: Format.encode(items, size) } }
 }
 
 export class Packer {
@@ -51,27 +70,15 @@ export class Packer {
   add(bounds: Bounds, request: Request, traceparent: string | undefined, done: Done): Ticket {
     const { body, properties } = request.message
     const { correlationId, messageId, type } = properties
-    const slot: Slot = {
-      messageId,
-      correlationId,
-      type,
-      traceparent,
-      body,
-      request,
-      done,
-      cancel: () => {
-        if (slot.done === undefined) return
-        slot.done = undefined
-        if (--pack.wanted === 0) pack.ticket?.cancel()
-      }
-    }
-    const size = Format.sizeOf(slot)
+    const item: Item = { messageId, correlationId, type, traceparent, body, request }
+    const size = Format.sizeOf(item)
     const open = this.#open.get(bounds)
     const fits = open !== undefined && open.size + size <= bounds.maxBytes
-    const pack: Pack = fits ? open : { slots: [], size: 0, wanted: 0, ticket: undefined }
+    const pack: Pack = fits ? open : { items: [], slots: [], size: 0, wanted: 0, ticket: undefined }
     this.#open.set(bounds, pack)
     pack.size += size
-    pack.wanted++
+    pack.items.push(item)
+    const slot = new Slot(pack, done)
     const full = pack.slots.push(slot) >= bounds.maxItems
     // Only now, since an answer may come at once, and its caller publish again from inside this call.
     if (open !== undefined && !fits) this.#send(open)
@@ -97,9 +104,10 @@ export class Packer {
   }
 
   #send(pack: Pack): void {
-    const slots = pack.slots.filter((slot) => slot.done !== undefined)
-    if (slots[0] === undefined) return
-    pack.ticket = this.#outbound.send(requestFor(slots[0], slots, pack.size), (failure) => {
+    const { slots } = pack
+    const items = pack.items.splice(0).filter((_, index) => slots[index]?.done !== undefined)
+    if (items[0] === undefined) return
+    pack.ticket = this.#outbound.send(requestFor(items[0], items, pack.size), (failure) => {
       for (const slot of slots) slot.done?.(failure)
     })
   }

@@ -106,11 +106,13 @@ export class Sender<A, R> {
     }
     if (span !== undefined) Tracing.annotate(span, prepared.message)
 
+    // The callback lives until the confirm, and must not keep a packed message's parts alive for that long.
+    const { messageId } = prepared
+    const { confirm } = request.settings
     const done = (failure: Reason | undefined): void => {
-      const { confirm } = request.settings
       if (failure === undefined && confirm)
         this.#meters.duration.updateUnsafe((runtime.now() - started) / 1000, context)
-      answer(this.#record(failure, span, confirm), prepared.messageId)
+      answer(this.#record(failure, span, confirm), messageId)
     }
     const packing = target._tag === "WorkQueue" ? target.packing : undefined
     if (packing !== undefined && !isPackable(options)) packer.flush()
