@@ -3,7 +3,7 @@ import type * as Amqp from "amqplib"
 
 interface Internals {
   readonly frameMax: number
-  readonly unparsed: { readonly bytes: Buffer; keepOnly(rest: Buffer): void }
+  readonly unparsed: { readonly bytes: Buffer; append(read: Buffer): void; keepOnly(rest: Buffer): void }
   recvFrame(): unknown
   sendBytes(bytes: Buffer): void
 }
@@ -26,12 +26,16 @@ export const takeOverConfirms = (channel: Amqp.Channel): void => {
 /** Shows `take` what has been read before amqplib parses each frame. It gives the number of bytes that it has used. */
 export const takeFramesWith = (model: Amqp.ChannelModel, take: (bytes: Buffer) => number): void => {
   const connection = internalsOf(model)
+  const { unparsed } = connection
+  const append = unparsed.append.bind(unparsed)
   const receive = connection.recvFrame.bind(connection)
+  // amqplib would copy every read into a buffer of twice its size.
+  unparsed.append = (read) => (unparsed.bytes.length === 0 ? unparsed.keepOnly(read) : append(read))
   // amqplib calls recvFrame again after each read from the socket, so no complete frame gets past this.
   connection.recvFrame = () => {
-    const { bytes } = connection.unparsed
+    const { bytes } = unparsed
     const taken = take(bytes)
-    if (taken > 0) connection.unparsed.keepOnly(bytes.subarray(taken))
+    if (taken > 0) unparsed.keepOnly(bytes.subarray(taken))
     return receive()
   }
 }

@@ -22,8 +22,10 @@ class Assembly {
   #exchange = ""
   #routingKey = ""
   #properties: Envelope["properties"] = {}
-  #missing = 0
-  #pieces: Array<Buffer> = []
+  /** Bytes of the body that are still to come. */
+  missing = 0
+  /** Only for a body that comes in pieces. */
+  #body: Buffer | undefined
 
   constructor(receiver: Receiver) {
     this.#receiver = receiver
@@ -43,15 +45,17 @@ class Assembly {
   }
 
   header(bytes: Buffer, start: number): void {
-    this.#missing = readUInt64(bytes, start)
+    this.missing = readUInt64(bytes, start)
     this.#properties = Properties.decode(bytes, start + 8)
-    if (this.#missing === 0) this.#complete(NO_BYTES)
+    if (this.missing === 0) this.#complete(NO_BYTES)
   }
 
   body(piece: Buffer): void {
-    this.#missing -= piece.length
-    if (this.#missing > 0) this.#pieces.push(piece)
-    else this.#complete(this.#pieces.length === 0 ? piece : Buffer.concat([...this.#pieces.splice(0), piece]))
+    const body = this.#body ?? (piece.length >= this.missing ? piece : Buffer.allocUnsafe(this.missing))
+    if (body !== piece) piece.copy(body, body.length - this.missing)
+    this.missing -= piece.length
+    this.#body = this.missing > 0 ? body : undefined
+    if (this.#body === undefined) this.#complete(body)
   }
 
   #route(bytes: Buffer, at: number): void {
@@ -75,6 +79,9 @@ class Assembly {
 
 export class Reader {
   readonly #channels = new Map<number, Assembly>()
+  /** Of a body frame that the last read cut off: its channel, and the bytes that are left of it, its end included. */
+  #cutChannel = 0
+  #cutLeft = 0
 
   attach(channel: number, receiver: Receiver): void {
     this.#channels.set(channel, new Assembly(receiver))
@@ -85,15 +92,25 @@ export class Reader {
     this.#channels.delete(channel)
   }
 
-  /** Takes frames of messages from the front, up to one that is incomplete or of another kind. Gives their size. */
+  /**
+   * Takes frames of messages from the front, up to one that is incomplete or of another kind. Gives the bytes that it
+   * took. Of a body it takes an incomplete frame too, so that a large one is copied only once.
+   */
   readonly take = (bytes: Buffer): number => {
-    let at = 0
+    let at = this.#cutLeft > 0 ? this.#takeCut(bytes, 0) : 0
     while (at + FRAME_OVERHEAD <= bytes.length) {
-      const end = at + 7 + bytes.readUInt32BE(at + 3)
-      if (end >= bytes.length || bytes[end] !== FRAME_END) break
       const type = bytes[at]
+      const channel = bytes.readUInt16BE(at + 1)
+      const size = bytes.readUInt32BE(at + 3)
+      const end = at + 7 + size
+      const assembly = this.#channels.get(channel)
+      if (end >= bytes.length && type === BODY && assembly !== undefined && size <= assembly.missing) {
+        this.#cutChannel = channel
+        this.#cutLeft = size + 1
+        return this.#takeCut(bytes, at + 7)
+      }
+      if (end >= bytes.length || bytes[end] !== FRAME_END) break
       const kind = type === METHOD ? bytes.readUInt32BE(at + 7) : type
-      const assembly = this.#channels.get(bytes.readUInt16BE(at + 1))
       if (kind === DELIVER) assembly?.deliver(bytes, at + 11)
       else if (kind === HEADER) assembly?.header(bytes, at + 11)
       else if (kind === BODY) assembly?.body(bytes.subarray(at + 7, end))
@@ -102,5 +119,14 @@ export class Reader {
       at = end + 1
     }
     return at
+  }
+
+  #takeCut(bytes: Buffer, at: number): number {
+    const piece = bytes.subarray(at, at + this.#cutLeft - 1)
+    const end = Math.min(bytes.length, at + this.#cutLeft)
+    this.#cutLeft -= end - at
+    if (this.#cutLeft === 0 && bytes[end - 1] !== FRAME_END) throw new Error("Invalid frame")
+    if (piece.length > 0) this.#channels.get(this.#cutChannel)?.body(piece)
+    return end
   }
 }

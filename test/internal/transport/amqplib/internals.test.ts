@@ -46,6 +46,20 @@ describe.concurrent("amqplib", () => {
     })
   )
 
+  it.live(
+    "hands our reader a read as it is, without a copy",
+    onVhost(function* ({ vhost }) {
+      const { channel, model } = yield* open(vhost.url)
+      const socket = model.connection.stream
+      const read = socket.read.bind(socket)
+      const [reads, shown] = [[], []]
+      socket.read = (size) => reads[reads.push(read(size)) - 1]
+      Internals.takeFramesWith(model, (bytes) => (shown.push(bytes), 0))
+      yield* Effect.promise(() => channel.checkQueue("q"))
+      expect(shown.find((bytes) => bytes.length > 0)).toBe(reads.find((bytes) => bytes !== null))
+    })
+  )
+
   it.live.each([1, 50, 65_536])("leaves every frame of a message to our reader, with reads of %i bytes", (size) =>
     onVhost(function* ({ client, vhost }) {
       const { channel, model } = yield* open(vhost.url)

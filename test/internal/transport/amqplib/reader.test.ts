@@ -66,6 +66,45 @@ describe("the Reader", () => {
     }
   )
 
+  describe("with a body frame that a read has cut off", () => {
+    const fields = {
+      consumerTag: "c",
+      deliveryTag: 1,
+      redelivered: false,
+      exchange: "",
+      routingKey: "",
+      messageId: "id"
+    }
+    const wireOf = (body) => Buffer.concat(framesOf(1, { ...fields, body: Buffer.from(body) }))
+
+    it("takes all that is there, and refuses a wrong end", () => {
+      const reader = new Reader()
+      const seen = listen(reader, 1)
+      const wire = wireOf("abcdef")
+      expect(reader.take(wire.subarray(0, -3))).toBe(wire.length - 3)
+      expect(() => reader.take(Buffer.from("ef!"))).toThrow("Invalid frame")
+      expect(seen).toEqual([])
+    })
+
+    it("drops the rest if the channel ends meanwhile, and reads on", () => {
+      const reader = new Reader()
+      const [dropped, seen] = [listen(reader, 1), listen(reader, 2)]
+      const wire = wireOf("abcdef")
+      reader.take(wire.subarray(0, -3))
+      reader.detach(1)
+      reader.take(Buffer.concat([wire.subarray(-3), ...framesOf(2, { ...fields, body: Buffer.from("next") })]))
+      expect([dropped, seen.map(({ body }) => `${body}`)]).toEqual([[], ["next"]])
+    })
+
+    it("leaves to amqplib one that is larger than its message", () => {
+      const reader = new Reader()
+      listen(reader, 1)
+      const wire = wireOf("abcdef")
+      wire.writeUInt32BE(2 ** 31, wire.length - 11)
+      expect(reader.take(wire)).toBe(wire.length - 14)
+    })
+  })
+
   it.each([
     ["a heartbeat", amqplibModule("frame").HEARTBEAT_BUF],
     ["a confirm", defs.encodeMethod(defs.BasicAck, 1, { deliveryTag: 1, multiple: false })],
