@@ -1,0 +1,68 @@
+import { describe, expect, it } from "@effect/vitest"
+import { Effect, Layer, Schema } from "effect"
+import { Broker, Consumer, Permanent, WorkQueue } from "effect-rabbitmq"
+import { eventually } from "../support/index.ts"
+import { onBroker } from "../support/scene.ts"
+
+const Jobs = WorkQueue.make("jobs", { schema: Schema.Number, retry: { delays: ["1 hour"] } })
+const reconnect = Broker.backoff({ initialDelay: 50, maxDelay: 50 })
+
+/** Makes a change on the broker while the consumer is away. */
+const duringOutage = Effect.fnUntraced(function* ({ frames, proxy }, change) {
+  proxy.refuse()
+  proxy.reset()
+  yield* change
+  frames.length = 0
+  proxy.accept()
+})
+
+describe.concurrent("a consumer that resumes after a reconnect", () => {
+  it.live(
+    "subscribes after one declaration, and nacks only once a deleted DLQ is back",
+    onBroker(
+      function* (scene) {
+        const { client, holds, sent } = scene
+        yield* Layer.build(Consumer.layer(Jobs, () => new Permanent()))
+        yield* duringOutage(scene, Effect.andThen(client.deleteQueue("jobs_dlq"), client.publishAll("jobs", [1])))
+        yield* holds({ jobs_dlq: 1 })
+        const methods = sent("queue.declare", "queue.bind", "basic.consume", "basic.nack")
+        expect(methods.slice(0, 2)).toEqual(["queue.declare", "basic.consume"])
+        const beforeNack = methods.slice(0, methods.indexOf("basic.nack"))
+        expect(beforeNack.filter((method) => method === "queue.bind").length).toBeGreaterThanOrEqual(3)
+      },
+      { reconnect }
+    )
+  )
+
+  it.live(
+    "restores a deleted queue with its bindings",
+    onBroker(
+      function* (scene) {
+        const seen = []
+        yield* Layer.build(Consumer.layer(Jobs, (n) => Effect.sync(() => seen.push(n))))
+        yield* duringOutage(scene, scene.client.deleteQueue("jobs"))
+        yield* eventually(() => scene.frames.filter(({ method }) => method === "queue.bind-ok").length >= 3)
+        yield* scene.client.publishTo("jobs_routes", "jobs", [7])
+        yield* eventually(() => seen.length)
+        expect(seen).toEqual([7])
+      },
+      { reconnect }
+    )
+  )
+
+  it.live(
+    "takes nothing from a queue that has come back without its dead-letter route",
+    onBroker(
+      function* (scene) {
+        const { client, holds, sent } = scene
+        const context = yield* Layer.build(Consumer.layer(Jobs, () => new Permanent()))
+        const replace = [client.deleteQueue("jobs"), client.declareQueue("jobs"), client.publishAll("jobs", [1])]
+        yield* duringOutage(scene, Effect.all(replace))
+        const error = yield* Effect.flip(Effect.provide(Consumer.awaitFailure, context))
+        expect([error.reason._tag, sent("basic.consume")]).toEqual(["Conflict", []])
+        yield* holds({ jobs: 1 })
+      },
+      { reconnect }
+    )
+  )
+})
