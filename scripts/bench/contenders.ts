@@ -16,7 +16,7 @@ export const entrantsOf = (scenario: Scenario): ReadonlyArray<Entrant> => [
   ...scenario.variants.map((variant) => ({ name: variant.title, module: "./ours.mjs", variant })),
   ...[...scenario.peers, ...(scenario.ceiling ? [CEILING] : [])].map((name) => ({
     name,
-    module: `./peers/${name}.mjs`
+    module: name === CEILING && scenario.kind === "import" ? "effect" : `./peers/${name}.mjs`
   }))
 ]
 

@@ -34,9 +34,9 @@ const measure = async (node: RabbitNode, scenario: Scenario): Promise<Array<Resu
   const backlog = scenario.kind === "memory" ? stage(node, scenario) : undefined
   const warm = new Map<Entrant, Contender>()
   const results = entrants.map((entrant) => ({ entrant, replies: [] as Array<Reply> }))
-  for (let round = fresh ? 1 : 0; round <= runs; round++) {
+  for (let round = fresh ? 1 : 1 - scenario.warmUps; round <= runs; round++) {
     // Each round starts with another contender, so none always follows the same one.
-    const first = round % results.length
+    const first = Math.abs(round) % results.length
     for (const { entrant, replies } of [...results.slice(first), ...results.slice(0, first)]) {
       const contender = warm.get(entrant) ?? (await start(entrant))
       const reply = await trial(node, scenario, contender, backlog)

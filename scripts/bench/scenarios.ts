@@ -1,4 +1,4 @@
-// What is timed. The counts make a trial last about a second on two cores.
+// What is timed. The counts make a trial last a second or two on two cores.
 export const peers = ["amqplib", "amqp-client", "rabbitmq-client", "amqp-connection-manager", "rascal"] as const
 export type Peer = (typeof peers)[number]
 
@@ -20,13 +20,15 @@ export interface Scenario {
   readonly variants: ReadonlyArray<Variant>
   readonly peers: ReadonlyArray<Peer>
   readonly count: number
+  /** Untimed trials before the timed ones. V8 takes some 10,000 messages to optimize what each of them passes through. */
+  readonly warmUps: number
   readonly bytes: number
   readonly queues: number
   readonly type: "quorum" | "classic"
   readonly concurrency: number
   readonly prefetch: number
   readonly inFlight?: number
-  /** Also times the broker against a client that does nothing. */
+  /** Also times the broker against a client that does nothing, or the import of Effect alone. */
   readonly ceiling?: boolean
   readonly sleeps?: boolean
   readonly fails?: boolean
@@ -38,7 +40,8 @@ type Given = Pick<Scenario, "id" | "kind"> & Partial<Scenario>
 
 const scenario = (given: Given, ...variants: ReadonlyArray<Variant>): Scenario => ({
   peers,
-  count: 30_000,
+  count: 40_000,
+  warmUps: 1,
   bytes: 250,
   queues: 1,
   type: "quorum",
@@ -75,16 +78,16 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "Every message goes to a retry queue, concurrency 64, prefetch 256", must: 1.1 }
   ),
   scenario(
-    { id: "publish", ceiling: true, kind: "publish", inFlight: 256, count: 20_000 },
+    { id: "publish", ceiling: true, kind: "publish", inFlight: 256 },
     { title: "Confirmed `publish` from 256 fibers", must: 0.95 }
   ),
   scenario(
-    { id: "publish-all", ceiling: true, kind: "publish", inFlight: 1024, count: 20_000 },
+    { id: "publish-all", ceiling: true, kind: "publish", inFlight: 1024 },
     { title: "Confirmed `publishAll`, 1,024 in flight", must: 1, publish: "publishAll" },
     { title: "The same with the Sink", must: 1, publish: "sink" }
   ),
   scenario(
-    { id: "latency", kind: "latency", concurrency: 1, prefetch: 1, count: 1020 },
+    { id: "latency", kind: "latency", concurrency: 1, prefetch: 1, count: 2020, warmUps: 5 },
     { title: "One message at a time, publish to handler", must: 1 / 1.15 }
   ),
   scenario(
@@ -100,15 +103,15 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "Consume from a classic queue", must: 0.9 }
   ),
   scenario(
-    { id: "classic-publish", kind: "publish", type: "classic", inFlight: 256, count: 20_000 },
+    { id: "classic-publish", kind: "publish", type: "classic", inFlight: 256 },
     { title: "`publish` to a classic queue from 256 fibers", must: 0.9 }
   ),
   scenario(
-    { id: "consume-1", kind: "consume", concurrency: 1, prefetch: 1, count: 1200 },
+    { id: "consume-1", kind: "consume", concurrency: 1, prefetch: 1, count: 2000, warmUps: 5 },
     { title: "Consume, concurrency 1, prefetch 1", must: 0.9 }
   ),
   scenario(
-    { id: "consume-64k", kind: "consume", bytes: 64 * KiB, concurrency: 10, prefetch: 20, count: 1500 },
+    { id: "consume-64k", kind: "consume", bytes: 64 * KiB, concurrency: 10, prefetch: 20, count: 3000, warmUps: 3 },
     { title: "Consume 64 KiB bodies", must: 0.9 }
   ),
   scenario(
@@ -116,7 +119,7 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "`publish` 64 KiB bodies from 32 fibers", must: 0.9 }
   ),
   scenario(
-    { id: "consume-4m", kind: "consume", bytes: 4096 * KiB, concurrency: 2, prefetch: 4, count: 24 },
+    { id: "consume-4m", kind: "consume", bytes: 4096 * KiB, concurrency: 2, prefetch: 4, count: 48 },
     { title: "Consume 4 MiB bodies", must: 0.9 }
   ),
   scenario(
@@ -140,7 +143,7 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "Consume with `orderBy`, 1,000 keys", must: 0.9, consume: "ordered" }
   ),
   scenario(
-    { id: "delay", kind: "publish", inFlight: 256, count: 20_000, delay: 600_000, peers: ["amqplib"] },
+    { id: "delay", kind: "publish", inFlight: 256, delay: 600_000, peers: ["amqplib"] },
     { title: "`publish` with a `delay`", must: 0.9 }
   ),
   scenario(
@@ -148,14 +151,13 @@ export const scenarios: ReadonlyArray<Scenario> = [
       id: "packing",
       kind: "through",
       inFlight: 1024,
-      count: 30_000,
       peers: ["amqplib", "amqp-client", "rabbitmq-client"]
     },
     { title: "`publishAll` to handler", must: 0.9, publish: "publishAll" },
     { title: "The same with packing, **a different wire format**", must: 5, publish: "publishAll", packing: true }
   ),
   scenario(
-    { id: "import", kind: "import", count: 1 },
+    { id: "import", ceiling: true, kind: "import", count: 1 },
     { title: "Import, Effect included", must: 0.9 },
     { title: "Import, in a program that has loaded Effect", must: 0.9, preload: "effect" }
   )

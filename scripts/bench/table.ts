@@ -69,7 +69,7 @@ export const rows = (scenario: Scenario, results: ReadonlyArray<Result>): Array<
         `${best.entrant.name} ${summary(best, measure)}`,
         `${ratio.toFixed(2)}x`,
         `${Number(variant.must.toFixed(2))}x ${ratio >= variant.must ? "met" : "**missed**"}`,
-        ceiling === undefined ? "" : `${(score(ceiling) / score(best)).toFixed(2)}x`,
+        ceiling === undefined || variant.preload !== undefined ? "" : `${(score(ceiling) / score(best)).toFixed(2)}x`,
         `${costs(scenario, result)}; ${costs(scenario, best)}`
       ]
       return [`| ${cells.join(" | ")} |`]
