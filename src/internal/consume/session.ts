@@ -1,7 +1,6 @@
 // One subscription on one channel, from the consume to the close.
 import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../BrokerError.ts"
-import type { Queue } from "../../Topology.ts"
 import { read } from "../format/message.ts"
 import { unpack } from "../packing/unpack.ts"
 import { Chain } from "../runtime/chain.ts"
@@ -44,18 +43,12 @@ export class Session implements Origin {
     this.#options = options
   }
 
-  /** `first` is declared on the same channel, before anything else. */
-  subscribe(connection: Connection, first: ReadonlyArray<Queue>): Effect.Effect<void, BrokerError> {
+  subscribe(connection: Connection): Effect.Effect<void, BrokerError> {
     const { prefetch, queue, tag } = this.#options
     return Effect.flatMap(connection.openChannel({ confirms: false, onEnd: this.#onEnd }), (channel) => {
       this.#channel = channel
-      return Effect.flatMap(
-        Effect.forEach(first, (one) => channel.declareQueue(one)),
-        () => {
-          this.subscribed = !this.retiring
-          return this.subscribed ? channel.consume({ queue, tag, prefetch, onMessage: this.#onMessage }) : Effect.void
-        }
-      )
+      this.subscribed = !this.retiring
+      return this.subscribed ? channel.consume({ queue, tag, prefetch, onMessage: this.#onMessage }) : Effect.void
     })
   }
 

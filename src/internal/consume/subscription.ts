@@ -64,7 +64,7 @@ export class Subscription {
         yield* core.watch.until(() => this.#prefetch > 0)
         const connection = yield* core.consuming.next
         const since = runtime.now()
-        const result = yield* Effect.result(this.#serve(connection, this.established && failures === 0))
+        const result = yield* Effect.result(this.#serve(connection))
         if (result._tag === "Success" || runtime.now() - since >= HELD_MILLIS) failures = 0
         if (result._tag === "Success") return
         const error = result.failure
@@ -80,11 +80,7 @@ export class Subscription {
     )
   }
 
-  /**
-   * `proven` says that the last set-up worked. Then work resumes as soon as the main queue has shown the arguments that
-   * make a nack safe, and the rest is declared meanwhile: the patrol holds what depends on that.
-   */
-  #serve(connection: Connection, proven: boolean): Effect.Effect<void, BrokerError> {
+  #serve(connection: Connection): Effect.Effect<void, BrokerError> {
     if (this.#prefetch === 0) return Effect.void
     const { core, queue, runtime, topology } = this.#options
     const session = new Session({ ...this.#options, prefetch: this.#prefetch })
@@ -98,23 +94,17 @@ export class Subscription {
     )
     const retire = session.cancel.pipe(Effect.andThen(changed), Effect.andThen(session.settled), Effect.ensuring(close))
     this.sessions.add(session)
-    const inTime = (step: Effect.Effect<void, BrokerError>): Effect.Effect<void, BrokerError> =>
-      Effect.timeoutOrElse(step, {
+    return (topology === undefined ? Effect.void : core.declarer.declare(connection, topology)).pipe(
+      Effect.flatMap(() => session.subscribe(connection)),
+      Effect.timeoutOrElse({
         duration: SET_UP_MILLIS,
         orElse: () => Effect.fail(connectionLost(`The broker did not answer while "${queue}" was being set up`))
-      })
-    const declare = topology === undefined ? Effect.void : core.declarer.declare(connection, topology)
-    const main = topology?.queues.filter(({ name }) => name === queue) ?? []
-    const before = proven
-      ? session.subscribe(connection, main)
-      : Effect.andThen(declare, session.subscribe(connection, []))
-    const meanwhile = Effect.andThen(inTime(declare), Effect.never)
-    return inTime(before).pipe(
+      }),
       Effect.flatMap(() => {
         this.#serving = session
         this.established = true
         core.watch.changed()
-        return proven ? Effect.raceFirst(session.served, meanwhile) : session.served
+        return session.served
       }),
       Effect.onError(() => close),
       // A pause must not wait for slow handlers to end before a resume can subscribe again.

@@ -26,7 +26,7 @@ const likeness = (sent: Buffer = Table.empty, returned: Buffer = Table.empty): n
 export class Confirms {
   readonly #pending = new Chain<Pending>()
   #next = 1
-  /** Where the last search ended. The confirms that overtake a slow one come in rising runs. */
+  /** A pending one beside the last that was searched for. The confirms that overtake a slow one come in rising runs. */
   #cursor: Place<Pending> | undefined
 
   add(message: Outgoing, done: Pending["done"]): void {
@@ -37,7 +37,8 @@ export class Confirms {
   returned({ body, exchange, properties, routingKey }: Envelope): void {
     let best: Pending | undefined
     let bestLikeness = -2
-    for (const pending of this.#pending) {
+    for (let place = this.#pending.first; place !== undefined; place = place.next) {
+      const pending = place.item
       const { message } = pending
       if (pending.returned || !message.mandatory || message.properties.messageId !== properties.messageId) continue
       if (message.routingKey !== routingKey || message.exchange !== exchange) continue
@@ -52,6 +53,7 @@ export class Confirms {
     for (let place; (place = multiple ? this.#pending.first : this.#find(sequence)) !== undefined;) {
       const pending = place.item
       if (pending.sequence > sequence) return
+      if (place === this.#cursor) this.#cursor = place.next ?? place.previous
       place.leave()
       pending.done(pending.returned ? "returned" : confirmation)
       if (!multiple) return
@@ -59,15 +61,15 @@ export class Confirms {
   }
 
   clear(): void {
+    this.#cursor = undefined
     while (this.#pending.first !== undefined) this.#pending.first.leave()
   }
 
   /** The first that is pending from this number on. */
   #find(sequence: number): Place<Pending> | undefined {
     const cursor = this.#cursor
-    let place = cursor?.chain !== undefined && cursor.item.sequence <= sequence ? cursor : this.#pending.first
+    let place = cursor !== undefined && cursor.item.sequence <= sequence ? cursor : this.#pending.first
     while (place !== undefined && place.item.sequence < sequence) place = place.next
-    this.#cursor = place?.next
-    return place
+    return (this.#cursor = place)
   }
 }

@@ -46,6 +46,7 @@ class Assembly {
 
   header(bytes: Buffer, start: number): void {
     this.missing = readUInt64(bytes, start)
+    this.#body = undefined
     this.#properties = Properties.decode(bytes, start + 8)
     if (this.missing === 0) this.#complete(NO_BYTES)
   }

@@ -96,6 +96,14 @@ describe("the Reader", () => {
       expect([dropped, seen.map(({ body }) => `${body}`)]).toEqual([[], ["next"]])
     })
 
+    it("keeps nothing of a body that another message has cut short", () => {
+      const reader = new Reader()
+      const seen = listen(reader, 1)
+      const unfinished = framesOf(1, { ...fields, body: Buffer.alloc(1000) }).slice(0, 3)
+      reader.take(Buffer.concat([...unfinished, wireOf("ab")]))
+      expect(seen.map(({ body }) => `${body}`)).toEqual(["ab"])
+    })
+
     it("leaves to amqplib one that is larger than its message", () => {
       const reader = new Reader()
       listen(reader, 1)
