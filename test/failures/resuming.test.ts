@@ -18,17 +18,17 @@ const duringOutage = Effect.fnUntraced(function* ({ frames, proxy }, change) {
 
 describe.concurrent("a consumer that resumes after a reconnect", () => {
   it.live(
-    "subscribes after one declaration, and nacks only once a deleted DLQ is back",
+    "subscribes only once a deleted DLQ is back",
     onBroker(
       function* (scene) {
         const { client, holds, sent } = scene
         yield* Layer.build(Consumer.layer(Jobs, () => new Permanent()))
         yield* duringOutage(scene, Effect.andThen(client.deleteQueue("jobs_dlq"), client.publishAll("jobs", [1])))
         yield* holds({ jobs_dlq: 1 })
-        const methods = sent("queue.declare", "queue.bind", "basic.consume", "basic.nack")
-        expect(methods.slice(0, 2)).toEqual(["queue.declare", "basic.consume"])
-        const beforeNack = methods.slice(0, methods.indexOf("basic.nack"))
-        expect(beforeNack.filter((method) => method === "queue.bind").length).toBeGreaterThanOrEqual(3)
+        expect(sent("queue.bind", "basic.consume").slice(0, 4)).toEqual([
+          ...Array(3).fill("queue.bind"),
+          "basic.consume"
+        ])
       },
       { reconnect }
     )
@@ -50,19 +50,18 @@ describe.concurrent("a consumer that resumes after a reconnect", () => {
     )
   )
 
-  it.live(
-    "takes nothing from a queue that has come back without its dead-letter route",
+  it.live.each(["jobs", "jobs_dlq"])("takes nothing if %s has come back with other arguments", (queue) =>
     onBroker(
       function* (scene) {
         const { client, holds, sent } = scene
         const context = yield* Layer.build(Consumer.layer(Jobs, () => new Permanent()))
-        const replace = [client.deleteQueue("jobs"), client.declareQueue("jobs"), client.publishAll("jobs", [1])]
+        const replace = [client.deleteQueue(queue), client.declareQueue(queue), client.publishAll("jobs", [1])]
         yield* duringOutage(scene, Effect.all(replace))
         const error = yield* Effect.flip(Effect.provide(Consumer.awaitFailure, context))
         expect([error.reason._tag, sent("basic.consume")]).toEqual(["Conflict", []])
         yield* holds({ jobs: 1 })
       },
       { reconnect }
-    )
+    )()
   )
 })

@@ -94,6 +94,7 @@ export class Subscription {
     )
     const retire = session.cancel.pipe(Effect.andThen(changed), Effect.andThen(session.settled), Effect.ensuring(close))
     this.sessions.add(session)
+    // All of it first, also after a reconnect: a nack into a route that went missing meanwhile would hide the message.
     return (topology === undefined ? Effect.void : core.declarer.declare(connection, topology)).pipe(
       Effect.flatMap(() => session.subscribe(connection)),
       Effect.timeoutOrElse({
