@@ -87,7 +87,7 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "The same with the Sink", must: 1, publish: "sink" }
   ),
   scenario(
-    { id: "latency", kind: "latency", concurrency: 1, prefetch: 1, count: 2020, warmUps: 5 },
+    { id: "latency", ceiling: true, kind: "latency", concurrency: 1, prefetch: 1, count: 2020, warmUps: 5 },
     { title: "One message at a time, publish to handler", must: 1 / 1.15 }
   ),
   scenario(
@@ -123,7 +123,7 @@ export const scenarios: ReadonlyArray<Scenario> = [
     { title: "Consume 4 MiB bodies", must: 0.9 }
   ),
   scenario(
-    { id: "publish-4m", kind: "publish", bytes: 4096 * KiB, inFlight: 4, count: 16 },
+    { id: "publish-4m", ceiling: true, kind: "publish", bytes: 4096 * KiB, inFlight: 4, count: 16 },
     { title: "`publish` 4 MiB bodies from 4 fibers", must: 0.9 }
   ),
   scenario(

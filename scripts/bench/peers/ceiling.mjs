@@ -78,6 +78,17 @@ export const connect = async (url, { bytes, recovers }) => {
       const socket = takeOver(models[0], forwardTo === undefined ? ack : publisher(forwardTo, ack))
       source.consume(queue, () => {}).catch(() => {})
     },
+    /** For one message at a time. */
+    sender: (queue) => {
+      let sent = 0
+      let onConfirm
+      const sendUpTo = publisher(queue, (confirmed) => confirmed === sent && onConfirm())
+      return () =>
+        new Promise((resolve) => {
+          onConfirm = resolve
+          sendUpTo(++sent)
+        })
+    },
     publishMany: (queue, { count, inFlight }) =>
       new Promise((resolve) => {
         const sendUpTo = publisher(queue, (confirmed) =>
