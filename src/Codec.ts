@@ -2,6 +2,7 @@
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { Delivery } from "./Delivery.ts"
+import { fresh } from "./internal/format/fresh.ts"
 import { MAX_JSON_DEPTH } from "./internal/format/limits.ts"
 
 /**
@@ -98,7 +99,7 @@ export const json = <A, RD = never, RE = never>(schema: Schema.Codec<A, unknown,
   const decode = Schema.decodeUnknownEffect(codec)
   return {
     contentType: "application/json",
-    encode: (value) => Effect.flatMapEager(encode(value), (encoded) => attempt(stringify, encoded)),
+    encode: fresh((value: A) => Effect.flatMapEager(encode(value), (encoded) => attempt(stringify, encoded))),
     decode: (body) => Effect.flatMapEager(attempt(parse, body), (value) => decode(value))
   }
 }

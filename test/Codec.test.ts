@@ -109,6 +109,24 @@ describe.concurrent("bytes", () => {
   )
 
   it.live(
+    "are sent as they were given, though the caller fills one buffer again and again",
+    inService(function* (vhost) {
+      const sizes = [3, 400_000, 5]
+      const buffer = Buffer.alloc(400_000)
+      function* reads() {
+        for (const [index, size] of sizes.entries()) yield buffer.fill(index).subarray(0, size)
+      }
+      yield* Publisher.publishAll(jobs({ codec: Codec.bytes }), reads())
+      const taken = yield* takeWhen(vhost, "jobs", 3)
+      expect(taken.map(({ content }, index) => content.equals(Buffer.alloc(sizes[index], index)))).toEqual([
+        true,
+        true,
+        true
+      ])
+    })
+  )
+
+  it.live(
     "that a handler changes in place are retried as they came",
     inService(function* (vhost) {
       const queue = jobs({ codec: Codec.bytes })
@@ -149,6 +167,24 @@ describe.concurrent("a codec of the user's own", () => {
       yield* eventuallyEqual(valuesOf(seen), ["hello"])
       expect(seen[0].contentType).toBe("application/gzip")
       expect(yield* takeWhen(vhost, "jobs_dlq", 1)).toMatchObject([{ text: "not gzip" }])
+    })
+  )
+
+  it.live(
+    "may encode every value into the same buffer, at once or after a wait",
+    inService(function* (vhost) {
+      const scratch = Buffer.alloc(16)
+      const write = (text) => scratch.subarray(0, scratch.write(text))
+      const waits = (text) =>
+        Effect.delay(
+          Effect.sync(() => write(text)),
+          1
+        )
+      const atOnce = jobs({ codec: Codec.make({ contentType: "text/plain", encode: write, decode: String }) })
+      yield* Effect.all([Publisher.publish(atOnce, "one"), Publisher.publish(atOnce, "two")], { concurrency: 2 })
+      yield* Publisher.publishAll(WorkQueue.make("later", { codec: { ...Codec.text, encode: waits } }), ["six", "ten"])
+      expect((yield* takeWhen(vhost, "jobs", 2)).map(({ text }) => text).toSorted()).toEqual(["one", "two"])
+      expect((yield* takeWhen(vhost, "later", 2)).map(({ text }) => text)).toEqual(["six", "ten"])
     })
   )
 

@@ -8,6 +8,7 @@ import type * as WorkQueue from "../../WorkQueue.ts"
 import { tooLarge } from "../format/bodies.ts"
 import { deathMarks, PERSISTENT } from "../format/copy.ts"
 import { MAX_DELAY_MILLIS } from "../format/delays.ts"
+import { isFresh } from "../format/fresh.ts"
 import { Header } from "../format/headers.ts"
 import { exchangeTopology, layoutOf, type Route } from "../format/layout.ts"
 import { MAX_TTL_MILLIS } from "../format/limits.ts"
@@ -32,10 +33,18 @@ export interface Prepared {
   readonly topology: Topology | undefined
 }
 
-/** The body's bytes, already there unless the codec is asynchronous. A codec that throws has failed. */
+/**
+ * The body's bytes, already there unless the codec is asynchronous. A codec that throws has failed. The bytes may be
+ * sent much later and more than once, so those that their owner could reuse are copied now.
+ */
 export const encode = <A, R>(target: Publisher.Target<A, R>, value: A): Effect.Effect<Uint8Array, unknown, R> => {
   try {
-    return target.codec.encode(value)
+    const encoded = target.codec.encode(value)
+    if (isFresh(target.codec.encode)) return encoded
+    // `prepare` refuses what is not copied.
+    return Effect.mapEager(encoded, (body) =>
+      body instanceof Uint8Array && body.length <= target.maxBodySize ? Buffer.from(body) : body
+    )
   } catch (error) {
     return Effect.fail(error)
   }
