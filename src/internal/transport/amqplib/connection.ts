@@ -36,8 +36,8 @@ const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, optio
   const channels = new Set<OpenChannel>()
   let ended: BrokerError | undefined
   const reader = new Reader()
-  const writer = new Writer(frameMax(model), (frames) => {
-    if (ended === undefined) sendBytes(model, frames)
+  const writer = new Writer(frameMax(model), (bytes) => {
+    if (ended === undefined) sendBytes(model, bytes)
   })
 
   const end = (cause?: Error): void => {

@@ -5,15 +5,15 @@ interface Internals {
   readonly frameMax: number
   readonly unparsed: { readonly bytes: Buffer; append(read: Buffer): void; keepOnly(rest: Buffer): void }
   recvFrame(): unknown
-  sendBytes(bytes: Buffer): void
+  sendBytes(bytes: Uint8Array): void
 }
 
 const internalsOf = (model: Amqp.ChannelModel): Internals => model.connection as unknown as Internals
 
 export const frameMax = (model: Amqp.ChannelModel): number => internalsOf(model).frameMax
 
-/** Writes whole frames to the socket now. amqplib's own frames wait for a turn of the event loop, so these overtake. */
-export const sendBytes = (model: Amqp.ChannelModel, frames: Buffer): void => internalsOf(model).sendBytes(frames)
+/** Writes to the socket now. amqplib's own frames wait for a turn of the event loop, so these overtake. */
+export const sendBytes = (model: Amqp.ChannelModel, bytes: Uint8Array): void => internalsOf(model).sendBytes(bytes)
 
 export const channelNumber = (channel: Amqp.Channel): number => (channel as unknown as { ch: number }).ch
 

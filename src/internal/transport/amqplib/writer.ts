@@ -1,32 +1,35 @@
 // Encodes publishes and settlements, and hands the socket all those of one turn of the event loop in one write.
-// Invariant: slab[sent, used) holds whole frames that are not written yet.
+// Invariant: between calls, slab[sent, used) holds the whole messages and settlements that are not written yet.
 import { writeShortString } from "../../format/shortString.ts"
 import type { Outgoing, Settlement } from "../transport.ts"
 import { ACK, BASIC, BODY, FRAME_END, FRAME_OVERHEAD, HEADER, METHOD, NACK, PUBLISH, writeUInt64 } from "./frames.ts"
 import * as Properties from "./properties.ts"
 
 const SLAB_BYTES = 128 * 1024
+/** Above this, a piece of a body costs more to copy than to write by itself. */
+const MAX_COPIED_BYTES = 96 * 1024
 const MAX_PUBLISH_FRAME = FRAME_OVERHEAD + 7 + 2 * 256
 const MAX_HEADER_FRAME = FRAME_OVERHEAD + 12 + Properties.MAX_SIZE_WITHOUT_HEADERS
 const SETTLEMENT_FRAME = FRAME_OVERHEAD + 13
 
 export class Writer {
   readonly #frameMax: number
-  readonly #send: (frames: Buffer) => void
+  readonly #send: (bytes: Uint8Array) => void
   #slab: Buffer = Buffer.alloc(0)
   #sent = 0
   #used = 0
   #scheduled = false
 
-  constructor(frameMax: number, send: (frames: Buffer) => void) {
+  constructor(frameMax: number, send: (bytes: Uint8Array) => void) {
     this.#frameMax = frameMax
     this.#send = send
   }
 
-  /** False, with nothing written, when the properties do not fit a frame. */
+  /** False, with nothing written, when the properties do not fit a frame. The body must never change. */
   publish(channel: number, { body, exchange, mandatory, properties, routingKey }: Outgoing): boolean {
     const piece = this.#frameMax - FRAME_OVERHEAD
-    const bodyFrames = body.length + Math.ceil(body.length / piece) * FRAME_OVERHEAD
+    const copies = Math.min(body.length, piece) <= MAX_COPIED_BYTES
+    const bodyFrames = (copies ? body.length : 0) + Math.ceil(body.length / piece) * FRAME_OVERHEAD
     const slab = this.#reserve(MAX_PUBLISH_FRAME + MAX_HEADER_FRAME + (properties.headers?.length ?? 0) + bodyFrames)
 
     let at = slab.writeUInt16BE(0, slab.writeUInt32BE(PUBLISH, this.#used + 7))
@@ -37,6 +40,11 @@ export class Writer {
     at = this.#frame(HEADER, channel, header, at)
     if (at - header > this.#frameMax) return false
 
+    if (!copies) {
+      this.#used = at
+      this.#sendInPlace(channel, body, piece)
+      return true
+    }
     for (let offset = 0; offset < body.length; offset += piece) {
       const part = body.length <= piece ? body : body.subarray(offset, offset + piece)
       slab.set(part, at + 7)
@@ -67,6 +75,18 @@ export class Writer {
     this.#send(frames)
   }
 
+  /** All of it is written now, so that no frame of amqplib's can come between the pieces. */
+  #sendInPlace(channel: number, body: Uint8Array, piece: number): void {
+    for (let offset = 0; offset < body.length; offset += piece) {
+      const part = body.subarray(offset, offset + piece)
+      this.#used = this.#open(BODY, channel, this.#used, part.length)
+      this.flush()
+      this.#send(part)
+      this.#slab[this.#used++] = FRAME_END
+    }
+    this.flush()
+  }
+
   readonly #flushScheduled = (): void => {
     this.#scheduled = false
     this.flush()
@@ -84,9 +104,14 @@ export class Writer {
 
   /** Puts the frame around a payload that lies between `start + 7` and `end`. */
   #frame(type: number, channel: number, start: number, end: number): number {
-    this.#slab[start] = type
-    this.#slab.writeUInt32BE(end - start - 7, this.#slab.writeUInt16BE(channel, start + 1))
+    this.#open(type, channel, start, end - start - 7)
     this.#slab[end] = FRAME_END
     return end + 1
+  }
+
+  /** Writes what comes before a payload, and gives the payload's place. */
+  #open(type: number, channel: number, start: number, size: number): number {
+    this.#slab[start] = type
+    return this.#slab.writeUInt32BE(size, this.#slab.writeUInt16BE(channel, start + 1))
   }
 }

@@ -9,7 +9,10 @@ const defs = amqplibModule("defs")
 
 const FRAME_MAX = 4096
 const PIECE = FRAME_MAX - 8
-const pattern = Buffer.alloc(140_000, "a pattern of 23 letters")
+const LARGE_FRAME_MAX = 131_072
+const LARGE_PIECE = LARGE_FRAME_MAX - 8
+const sizes = [0, 1, PIECE, PIECE + 1, 2 * PIECE, 60_000, 100_000, LARGE_PIECE, LARGE_PIECE + 1, 2 * LARGE_PIECE]
+const pattern = Buffer.alloc(2 * LARGE_PIECE, "a pattern of 23 letters")
 
 const channel = whole(1, 65_535)
 const flag = among(true, false)
@@ -18,13 +21,13 @@ const message = Arbitrary.all({
   routingKey: text,
   mandatory: flag,
   properties: Arbitrary.all({ messageId: text }),
-  body: Arbitrary.map(among(0, 1, PIECE, PIECE + 1, 2 * PIECE, 60_000, 140_000), (size) => pattern.subarray(0, size))
+  body: Arbitrary.map(among(...sizes), (size) => pattern.subarray(0, size))
 })
 const settlement = Arbitrary.all({ verdict: among("ack", "reject", "requeue"), tag: whole(1, 2 ** 45), multiple: flag })
 
-const publishFrames = (channel, { body, properties, ...fields }) => [
+const publishFrames = (channel, { body, properties, ...fields }, frameMax = FRAME_MAX) => [
   defs.encodeMethod(defs.BasicPublish, channel, { ...fields, ticket: 0, immediate: false }),
-  ...contentFrames(channel, { body, properties }, PIECE)
+  ...contentFrames(channel, { body, properties }, frameMax - 8)
 ]
 
 const settlementFrame = (channel, { multiple, tag, verdict }) =>
@@ -34,9 +37,9 @@ const settlementFrame = (channel, { multiple, tag, verdict }) =>
     requeue: verdict === "requeue"
   })
 
-const recording = () => {
+const recording = (frameMax = FRAME_MAX) => {
   const writes = []
-  return { writes, writer: new Writer(FRAME_MAX, (frames) => writes.push(frames)) }
+  return { writes, writer: new Writer(frameMax, (frames) => writes.push(frames)) }
 }
 
 const small = { exchange: "", routingKey: "q", mandatory: true, properties: {}, body: Buffer.from("1") }
@@ -44,20 +47,32 @@ const small = { exchange: "", routingKey: "q", mandatory: true, properties: {}, 
 describe("the Writer", () => {
   property(
     "writes what amqplib would, in order, and never changes what it has handed over",
-    { steps: listOf(Arbitrary.all({ channel, messages: listOf(message, 2), settlements: listOf(settlement, 3) }), 3) },
-    ({ steps }) => {
-      const { writer, writes } = recording()
+    {
+      frameMax: among(FRAME_MAX, LARGE_FRAME_MAX),
+      steps: listOf(Arbitrary.all({ channel, messages: listOf(message, 2), settlements: listOf(settlement, 3) }), 3)
+    },
+    ({ frameMax, steps }) => {
+      const { writer, writes } = recording(frameMax)
       const expected = steps.flatMap(({ channel, messages, settlements }) => {
         for (const one of messages) writer.publish(channel, one)
         writer.settle(channel, settlements)
         return [
-          ...messages.flatMap((one) => publishFrames(channel, one)),
+          ...messages.flatMap((one) => publishFrames(channel, one, frameMax)),
           ...settlements.map((one) => settlementFrame(channel, one))
         ]
       })
       expect(Buffer.concat(writes).equals(Buffer.concat(expected))).toBe(true)
     }
   )
+
+  it("hands a large body over in place, with all of its message and what came before, within the call", () => {
+    const { writer, writes } = recording(LARGE_FRAME_MAX)
+    const messages = [small, { ...small, body: pattern }]
+    for (const one of messages) writer.publish(1, one)
+    const expected = messages.flatMap((one) => publishFrames(1, one, LARGE_FRAME_MAX))
+    expect(Buffer.concat(writes).equals(Buffer.concat(expected))).toBe(true)
+    expect(writes.filter((bytes) => bytes.buffer === pattern.buffer)).toHaveLength(2)
+  })
 
   it("joins the publishes of one turn in one write, leaving out one whose properties fit no frame", async () => {
     const { writer, writes } = recording()
