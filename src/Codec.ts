@@ -2,8 +2,8 @@
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { Delivery } from "./Delivery.ts"
-import { fresh } from "./internal/format/fresh.ts"
 import { MAX_JSON_DEPTH } from "./internal/format/limits.ts"
+import { trusted } from "./internal/format/ownership.ts"
 
 /**
  * A body's format. A `decode` that fails or throws sends the message to the dead-letter queue, unless it fails with
@@ -11,6 +11,7 @@ import { MAX_JSON_DEPTH } from "./internal/format/limits.ts"
  */
 export interface Codec<A, RD = never, RE = never> {
   readonly contentType: string
+  /** Other fibers may run before the bytes are copied, so no other call may write to them. See `make`. */
   readonly encode: (value: A) => Effect.Effect<Uint8Array, unknown, RE>
   readonly decode: (body: Uint8Array, delivery: Delivery) => Effect.Effect<A, unknown, RD>
 }
@@ -30,7 +31,7 @@ const attempt = <A, B>(convert: (input: A) => B, input: A): Effect.Effect<B, unk
 }
 
 /**
- * A codec from two plain functions, which throw for what they cannot convert.
+ * A codec from two plain functions, which throw for what they cannot convert. `encode` may reuse one buffer.
  *
  * @example `Codec.make({ contentType: "application/x-protobuf", encode: Job.toBinary, decode: Job.fromBinary })`
  */
@@ -48,21 +49,24 @@ export const make = <A>(options: {
 export const bytes: Codec<Uint8Array> = make({
   contentType: "application/octet-stream",
   encode: (body) => body,
-  // A copy, so that a handler that works in place does not change what a retry or a dead letter holds.
-  decode: (body) => Buffer.from(body)
+  decode: (body) => body
 })
 
 const exactText = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
 
+const fromText = (value: string): Uint8Array => {
+  if (typeof value !== "string") throw new TypeError(`Codec.text takes a string, and got ${typeof value}`)
+  return Buffer.from(value)
+}
+
+const toText = (body: Uint8Array): string => exactText.decode(body)
+
 /** UTF-8 text. A body that is not UTF-8 does not decode. */
-export const text: Codec<string> = make({
+export const text: Codec<string> = {
   contentType: "text/plain",
-  encode: (value) => {
-    if (typeof value !== "string") throw new TypeError(`Codec.text takes a string, and got ${typeof value}`)
-    return Buffer.from(value)
-  },
-  decode: (body) => exactText.decode(body)
-})
+  encode: trusted((value: string) => attempt(fromText, value)),
+  decode: trusted((body: Uint8Array) => attempt(toText, body))
+}
 
 const isDeeperThan = (value: unknown, levels: number): boolean => {
   if (typeof value !== "object" || value === null) return false
@@ -99,7 +103,7 @@ export const json = <A, RD = never, RE = never>(schema: Schema.Codec<A, unknown,
   const decode = Schema.decodeUnknownEffect(codec)
   return {
     contentType: "application/json",
-    encode: fresh((value: A) => Effect.flatMapEager(encode(value), (encoded) => attempt(stringify, encoded))),
-    decode: (body) => Effect.flatMapEager(attempt(parse, body), (value) => decode(value))
+    encode: trusted((value: A) => Effect.flatMapEager(encode(value), (encoded) => attempt(stringify, encoded))),
+    decode: trusted((body: Uint8Array) => Effect.flatMapEager(attempt(parse, body), (value) => decode(value)))
   }
 }

@@ -171,20 +171,31 @@ describe.concurrent("a codec of the user's own", () => {
   )
 
   it.live(
-    "may encode every value into the same buffer, at once or after a wait",
+    "may encode every value into the same buffer",
     inService(function* (vhost) {
       const scratch = Buffer.alloc(16)
       const write = (text) => scratch.subarray(0, scratch.write(text))
-      const waits = (text) =>
-        Effect.delay(
-          Effect.sync(() => write(text)),
-          1
-        )
-      const atOnce = jobs({ codec: Codec.make({ contentType: "text/plain", encode: write, decode: String }) })
-      yield* Effect.all([Publisher.publish(atOnce, "one"), Publisher.publish(atOnce, "two")], { concurrency: 2 })
-      yield* Publisher.publishAll(WorkQueue.make("later", { codec: { ...Codec.text, encode: waits } }), ["six", "ten"])
+      const queue = jobs({ codec: Codec.make({ contentType: "text/plain", encode: write, decode: String }) })
+      yield* Effect.all([Publisher.publish(queue, "one"), Publisher.publish(queue, "two")], { concurrency: 2 })
       expect((yield* takeWhen(vhost, "jobs", 2)).map(({ text }) => text).toSorted()).toEqual(["one", "two"])
-      expect((yield* takeWhen(vhost, "later", 2)).map(({ text }) => text)).toEqual(["six", "ten"])
+    })
+  )
+
+  it.live(
+    "may give a view of the body, which the handler can change or transfer without harm to its dead letter",
+    inService(function* (vhost) {
+      const queue = jobs({
+        codec: Codec.make({ contentType: "a/b", encode: (body) => body, decode: (body) => body.subarray(1) })
+      })
+      const bodies = [Buffer.from("abc"), Buffer.alloc(400_000, "abc")]
+      yield* consume(queue, (view) => {
+        if (view.length < 3) view.fill(0)
+        else structuredClone(view, { transfer: [view.buffer] })
+        return new Transient()
+      })
+      yield* Publisher.publishAll(queue, bodies)
+      const dead = (yield* takeWhen(vhost, "jobs_dlq", 2)).map(({ content }) => content).toSorted(Buffer.compare)
+      expect(dead.map((content, index) => content.equals(bodies[index]))).toEqual([true, true])
     })
   )
 

@@ -149,6 +149,15 @@ describe.concurrent("an exchange", () => {
 })
 
 describe.concurrent("Publisher.publishRaw", () => {
+  it.live(
+    "refuses a size limit that is not a number, and names it",
+    inService(function* () {
+      const message = { exchange: "", routingKey: "theirs", body: Buffer.from("a"), maxBodySize: NaN }
+      const { reason } = yield* Effect.flip(Publisher.publishRaw(message))
+      expect(reason).toMatchObject({ _tag: "Unencodable", message: expect.stringContaining("maxBodySize") })
+    })
+  )
+
   const body = Buffer.from([0, 255, 10])
 
   it.live(

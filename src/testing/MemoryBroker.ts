@@ -171,7 +171,7 @@ export const publishRaw = <A>(
     {
       ...queue,
       packing: undefined,
-      maxBodySize: Infinity,
+      maxBodySize: Number.MAX_SAFE_INTEGER,
       codec: { ...Codec.bytes, contentType: queue.codec.contentType }
     },
     Buffer.from(body),

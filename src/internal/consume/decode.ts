@@ -8,6 +8,7 @@ import { Transient } from "../../Failure.ts"
 import type * as WorkQueue from "../../WorkQueue.ts"
 import { tooLarge } from "../format/bodies.ts"
 import type { Message } from "../format/message.ts"
+import { isTrusted } from "../format/ownership.ts"
 import { dateOf } from "../format/table.ts"
 import { resultNow } from "../runtime/eager.ts"
 import { willRetry } from "./decide.ts"
@@ -58,7 +59,7 @@ export const decodeBody = <A, R>(
   if (message.unreadable !== undefined) return Effect.fail(message.unreadable)
   if (message.body.length > queue.maxBodySize) return Effect.fail(tooLarge(message.body.length, queue.maxBodySize))
   try {
-    return queue.codec.decode(message.body, delivery)
+    return queue.codec.decode(isTrusted(queue.codec.decode) ? message.body : Buffer.from(message.body), delivery)
   } catch (error) {
     return Effect.fail(error)
   }

@@ -20,7 +20,8 @@ export const copyOf = (original: Envelope, route: Route, marks: Headers): Outgoi
     exchange: route.exchange,
     routingKey: route.routingKey,
     mandatory: true,
-    body: original.body,
+    // A handler that has timed out may still hold `delivery.body` while this is written.
+    body: Buffer.from(original.body),
     properties: {
       contentType: properties.contentType,
       contentEncoding: properties.contentEncoding,

@@ -8,10 +8,10 @@ import type * as WorkQueue from "../../WorkQueue.ts"
 import { tooLarge } from "../format/bodies.ts"
 import { deathMarks, PERSISTENT } from "../format/copy.ts"
 import { MAX_DELAY_MILLIS } from "../format/delays.ts"
-import { isFresh } from "../format/fresh.ts"
 import { Header } from "../format/headers.ts"
 import { exchangeTopology, layoutOf, type Route } from "../format/layout.ts"
 import { MAX_TTL_MILLIS } from "../format/limits.ts"
+import { isTrusted } from "../format/ownership.ts"
 import * as Table from "../format/table.ts"
 import * as Check from "../options.ts"
 import { TRACEPARENT } from "../telemetry/tracing.ts"
@@ -33,14 +33,11 @@ export interface Prepared {
   readonly topology: Topology | undefined
 }
 
-/**
- * The body's bytes, already there unless the codec is asynchronous. A codec that throws has failed. The bytes may be
- * sent much later and more than once, so those that their owner could reuse are copied now.
- */
+/** Bytes of the library's own, already there unless the codec is asynchronous. A codec that throws has failed. */
 export const encode = <A, R>(target: Publisher.Target<A, R>, value: A): Effect.Effect<Uint8Array, unknown, R> => {
   try {
     const encoded = target.codec.encode(value)
-    if (isFresh(target.codec.encode)) return encoded
+    if (isTrusted(target.codec.encode)) return encoded
     // `prepare` refuses what is not copied.
     return Effect.mapEager(encoded, (body) =>
       body instanceof Uint8Array && body.length <= target.maxBodySize ? Buffer.from(body) : body
@@ -118,7 +115,9 @@ export const prepare = <A, R>(
   ambient: Ambient
 ): Prepared => {
   if (!(body instanceof Uint8Array)) throw new TypeError("the codec did not give a Uint8Array")
-  if (body.length > target.maxBodySize) throw tooLarge(body.length, target.maxBodySize)
+  // The limit of a raw publish comes from no definition, so nothing has checked it.
+  const limit = Check.integer("maxBodySize", target.maxBodySize, 1)
+  if (body.length > limit) throw tooLarge(body.length, limit)
   const { marks, route } = wayOf(target, value, options, ambient.now)
   const messageId = Check.shortString("messageId", options.messageId) ?? randomUUID()
   const expiration =

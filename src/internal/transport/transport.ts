@@ -80,7 +80,10 @@ export interface Channel {
   inspect(queue: string): Effect.Effect<QueueState, BrokerError>
   /** Deletes the ready messages, and says how many. */
   purge(queue: string): Effect.Effect<number, BrokerError>
-  /** Needs a `confirms` channel. `done` is called at most once, and never after the channel's `onEnd`. */
+  /**
+   * Needs a `confirms` channel. `done` is called at most once, and never after the channel's `onEnd`. The body may be
+   * read after this returns, so it must never change.
+   */
   publish(message: Outgoing, done: (confirmation: Confirmation) => void): void
   /** A cancel by the broker ends the channel. */
   consume(options: ConsumeOptions): Effect.Effect<void, BrokerError>

@@ -1,4 +1,5 @@
 // Encodes publishes and settlements, and hands the socket all those of one turn of the event loop in one write.
+// A large body goes at once, without a copy.
 // Invariant: between calls, slab[sent, used) holds the whole messages and settlements that are not written yet.
 import { writeShortString } from "../../format/shortString.ts"
 import type { Outgoing, Settlement } from "../transport.ts"
