@@ -1,5 +1,5 @@
 import { describe, expect } from "@effect/vitest"
-import { Duration, Effect, Fiber, Layer } from "effect"
+import { Clock, Deferred, Duration, Effect, Fiber, Layer } from "effect"
 import { Broker, Codec, WorkQueue } from "effect-rabbitmq"
 import { Outbox } from "effect-rabbitmq/sql"
 import { MemoryBroker } from "effect-rabbitmq/testing"
@@ -40,14 +40,21 @@ describe.concurrent("the relay", () => {
   })
 
   test("wakes for a commit of its own process without waiting for a poll", function* (t) {
-    yield* Effect.gen(function* () {
-      const polls = t.sql`SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'WITH RECURSIVE%'`
-      yield* eventually(polls, (rows) => rows.length > 0)
-      yield* t.sql.withTransaction(Outbox.publish(Jobs, 1))
-      yield* drained
-    }).pipe(
-      Effect.provide(Layer.provide(Outbox.layerRelay({ pollInterval: "1 hour" }), Broker.layer({ url: t.vhost.url })))
+    // The pause between looks grows towards the interval. On this clock, the first one of over 50 ms never ends.
+    const real = yield* Clock.Clock
+    const idle = yield* Deferred.make()
+    const sleep = (duration) =>
+      Duration.toMillis(duration) > 50 && Duration.toMillis(duration) < 1000
+        ? Effect.andThen(Deferred.succeed(idle, undefined), Effect.never)
+        : real.sleep(duration)
+    const relay = Layer.provide(
+      Outbox.layerRelay({ pollInterval: "1 hour" }),
+      Layer.succeed(Clock.Clock, Object.assign(Object.create(real), { sleep }))
     )
+    yield* Layer.build(Layer.provide(relay, Broker.layer({ url: t.vhost.url })))
+    yield* Deferred.await(idle)
+    yield* t.sql.withTransaction(Outbox.publish(Jobs, 1))
+    yield* drained
     expect(yield* t.numbers("jobs")).toEqual([1])
   })
 
