@@ -18,7 +18,7 @@ const trail = Arbitrary.all({
   userId: maybe(text)
 })
 const foreign = { CC: ["other"], "x-death": [], "x-delivery-count": 9, "x-first-death-queue": "Q", "x-retry-count": 7 }
-const original = (table, body) => ({
+const original = (table, body = Buffer.alloc(0)) => ({
   exchange: "E",
   routingKey: "K",
   body,
