@@ -26,6 +26,17 @@ const replicasRun = `lists:all(
   fun(Q) -> element(1, ra:members({local, {element(1, amqqueue:get_pid(Q)), node()}}, 1000)) =:= ok end,
   rabbit_amqqueue:list(Vhost))`
 
+// A new leader checks that each consumer's process lives. What a living consumer holds stays where it is.
+const freeStranded = `[
+  begin
+    ok = ra:transfer_leadership(Leader, {element(1, Leader), hd(rabbit_nodes:all_running() -- [element(2, Leader)])}),
+    element(4, amqqueue:get_name(Q))
+  end || Q <- rabbit_amqqueue:list(Vhost),
+         {ok, {_, #{num_checked_out := Out}}, _} <- [ra:leader_query(amqqueue:get_pid(Q), fun rabbit_fifo:overview/1)],
+         Out > 0,
+         {ok, {_, Pids}, Leader} <- [ra:leader_query(amqqueue:get_pid(Q), fun rabbit_fifo:query_processes/1)],
+         lists:any(fun(Pid) -> rpc:call(node(Pid), erlang, is_process_alive, [Pid]) =/= true end, Pids)]`
+
 const PATIENCE_MILLIS = 60_000
 
 /** A new vhost on the cluster. */
@@ -73,6 +84,9 @@ export const prepareCluster = async ({ nodes }: RabbitCluster) => {
       Object.entries(await first.admin.evaluate<Record<string, number>>(heldByQueue, { Vhost }))
         .filter(([name, count]) => count > 0 && !name.endsWith("_dlq"))
         .map(([name, count]) => `${count} in ${name}`),
+
+    /** Changes the leader of each queue that has unacked messages and still counts on a dead process. Gives their names. */
+    freeStranded: (): Promise<Array<string>> => first.admin.evaluate<Array<string>>(freeStranded, { Vhost }),
 
     /** Takes every dead letter, and gives their ids. */
     deadLetters: async (queues: ReadonlyArray<QueueName>): Promise<Array<string | undefined>> => {

@@ -39,7 +39,7 @@ const DECLARED_WITHIN_MILLIS = 3000
 const DEAF_MOVER = "rabbit_fifo_dlx_worker received unhandled info"
 
 /** A look at the queues is not atomic, so a message that is moving can escape one, but not several. */
-const awaitEmpty = async (cluster: Cluster, incidents: Array<string>): Promise<void> => {
+const awaitEmpty = async (cluster: Cluster, incidents: Array<string>, say: RunOptions["log"]): Promise<void> => {
   let emptyLooks = 0
   let left: ReadonlyArray<string> = ["the queues did not answer"]
   const empty = async (): Promise<boolean> => {
@@ -48,6 +48,11 @@ const awaitEmpty = async (cluster: Cluster, incidents: Array<string>): Promise<v
     return (emptyLooks = left.length === 0 ? emptyLooks + 1 : 0) >= 4
   }
   if (await waitFor(empty, EMPTY_WITHIN_MILLIS)) return
+  const freed = await cluster.freeStranded()
+  if (freed.length > 0) {
+    say(`Changed the leader of ${freed.join(", ")}, where a dead consumer held messages: see docs/guarantees.md`)
+    if (await waitFor(empty, EMPTY_WITHIN_MILLIS)) return
+  }
   incidents.push(`left at the end: ${left.join(", ")}`)
   for (const { log, name } of cluster.nodes) {
     if (log().includes(DEAF_MOVER)) incidents.push(`${name} logged "${DEAF_MOVER}": see docs/guarantees.md`)
@@ -114,7 +119,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
     const enough = (): boolean => (fleet.catchUp(), halted || fleet.confirmed >= options.messages)
     if (!(await waitFor(enough, span + RESUME_WITHIN_MILLIS))) fleet.incidents.push("too few publishes were confirmed")
     await Promise.all(publishers.map((publisher) => publisher.stop("SIGTERM")))
-    await awaitEmpty(cluster, fleet.incidents)
+    await awaitEmpty(cluster, fleet.incidents, log)
     await Promise.all(workers.map((worker) => worker.stop("SIGTERM")))
     fleet.catchUp()
 

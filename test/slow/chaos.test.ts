@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
+import { connect } from "amqplib"
 import { Effect } from "effect"
-import { launchCluster } from "../../scripts/chaos/cluster.ts"
+import { launchCluster, prepareCluster } from "../../scripts/chaos/cluster.ts"
 import { runChaos } from "../../scripts/chaos/run.ts"
 import { faultKinds } from "../../scripts/chaos/schedule.ts"
 import { currentVersion } from "../../scripts/rabbitmq/find.ts"
@@ -22,6 +23,35 @@ describe("the short chaos run", () => {
       }),
     600_000
   )
+})
+
+describe("a node that dies under a cancelled consumer", () => {
+  it("strands its message until the leader changes, which the run does for that queue alone", async () => {
+    const nodes = await launchCluster(currentVersion)
+    try {
+      const cluster = await prepareCluster(nodes)
+      const [lasting, doomed] = await Promise.all(
+        cluster.urls.slice(0, 2).map(async (url) => (await connect(url)).on("error", () => {}).createChannel())
+      )
+      for (const [queue, channel] of Object.entries({ held: lasting, stranded: doomed })) {
+        await lasting.assertQueue(queue, { arguments: { "x-queue-type": "quorum" } })
+        lasting.sendToQueue(queue, Buffer.from("a"))
+        await new Promise((resolve) => void channel.consume(queue, resolve, { consumerTag: queue }))
+        await channel.cancel(queue)
+      }
+      await cluster.nodes[1].kill()
+      await cluster.nodes[1].start()
+      await cluster.whole()
+      const ready = async (queue) => (await lasting.checkQueue(queue)).messageCount
+
+      expect(await ready("stranded")).toBe(0)
+      expect(await cluster.freeStranded()).toEqual(["stranded"])
+      await expect.poll(() => ready("stranded"), { timeout: 30_000 }).toBe(1)
+      expect(await ready("held")).toBe(0)
+    } finally {
+      await nodes.dispose()
+    }
+  }, 300_000)
 })
 
 describe.concurrent("the checker", () => {
