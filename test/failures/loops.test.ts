@@ -97,10 +97,13 @@ describe.concurrent("bodies that do not decode", () => {
         const texts = ["", '"cut of', '{"wrong":"shape"}', "null", "\0", "[".repeat(100_000)]
         const bodies = [...texts.map((text) => Buffer.from(text)), Buffer.of(0x22, 0xff, 0xfe, 0x22)]
         // amqplib always writes a header table, so these go out with no properties at all.
-        yield* vhost.client.withChannel(async ({ ch, connection }) => {
+        yield* vhost.client.withChannel(async (channel) => {
           for (const body of [...bodies, Buffer.from('"good"')]) {
-            connection.sendMessage(ch, 0x3c0028, { exchange: "", routingKey: "jobs" }, 60, {}, body)
+            channel.pushConfirmCallback()
+            channel.connection.sendMessage(channel.ch, 0x3c0028, { exchange: "", routingKey: "jobs" }, 60, {}, body)
           }
+          // A quorum queue can drop what is unconfirmed when the channel closes.
+          await channel.waitForConfirms()
         })
         expect(yield* worker.called(1)).toEqual(["good"])
         yield* emptied(vhost)
