@@ -15,6 +15,8 @@ export default defineConfig({
     globalSetup: "test/support/globalSetup.ts",
     // Most tests wait on the broker, so even two cores keep three files busy.
     maxWorkers: 3,
+    // Hooks start and end servers, and install and remove whole projects, on a machine that other files keep busy.
+    hookTimeout: 300_000,
     projects: [
       {
         extends: true,

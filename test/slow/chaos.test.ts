@@ -56,8 +56,8 @@ describe("a node that dies under a cancelled consumer", () => {
 
 describe.concurrent("the checker", () => {
   let cluster
-  beforeAll(async () => void (cluster = await launchCluster(currentVersion)), 300_000)
-  afterAll(() => cluster?.dispose(), 60_000)
+  beforeAll(async () => void (cluster = await launchCluster(currentVersion)))
+  afterAll(() => cluster?.dispose())
 
   const violationsOf = Effect.fnUntraced(function* (flaw, kind) {
     const options = { seed: 1, messages: 8000, faults: 8, kinds: [kind], flaw, log: () => {} }

@@ -36,7 +36,7 @@ export const packedPackage = () => {
     await npm(repository, "pack")
     const packed = (await readdir(repository)).find((name) => name.endsWith(".tgz"))
     await copyFile(join(repository, String(packed)), tarball)
-  }, 300_000)
+  })
 
   afterAll(workspace.remove)
 

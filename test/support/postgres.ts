@@ -23,7 +23,7 @@ export const privatePostgres = (options?: PostgresOptions) =>
 /** Call at the top of a test file. The Effect gives an empty database on a server that the file's tests share. */
 export const databases = () => {
   let server: Promise<Postgres> | undefined
-  afterAll(async () => (await server?.catch(() => undefined))?.dispose(), 60_000)
+  afterAll(async () => (await server?.catch(() => undefined))?.dispose())
   const settings = { fsync: "off", max_connections: "300" }
   return Effect.gen(function* () {
     const { url } = yield* Effect.promise(() => (server ??= startPostgres({ settings })))

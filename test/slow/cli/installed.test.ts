@@ -13,7 +13,7 @@ import { usageTests } from "./usage.ts"
 const { installInNewProject, tarball } = packedPackage()
 
 let project
-beforeAll(async () => void (project = await installInNewProject("on-call", tarball, { peer: false })), 300_000)
+beforeAll(async () => void (project = await installInNewProject("on-call", tarball, { peer: false })))
 
 const inShell = testsIn(() => project)
 

@@ -22,7 +22,7 @@ const MAX_MESSAGE_SIZE = 65_536
 let node
 beforeAll(async () => {
   node = await startNode({ config: [`max_message_size = ${MAX_MESSAGE_SIZE}`] })
-}, 150_000)
+})
 afterAll(() => node?.dispose())
 
 const start = Effect.fnUntraced(function* (options = {}) {
