@@ -11,6 +11,7 @@ import type * as Exchange from "./Exchange.ts"
 import type { Headers } from "./Headers.ts"
 import type { Broker } from "./internal/connection/core.ts"
 import { DEFAULT_MAX_BODY_BYTES } from "./internal/format/limits.ts"
+import * as Check from "./internal/options.ts"
 import { Bulk, type OptionsFor } from "./internal/publish/bulk.ts"
 import { type AnyOptions, encode } from "./internal/publish/prepare.ts"
 import { Sender } from "./internal/publish/sender.ts"
@@ -183,6 +184,12 @@ export interface RawMessage extends ExchangeOptions {
 
 /** Publishes bytes to any exchange, with the same guarantees and nothing declared. */
 export const publishRaw = (message: RawMessage): Effect.Effect<string, PublishError, Broker> => {
+  const maxBodySize = message.maxBodySize ?? DEFAULT_MAX_BODY_BYTES
+  // No definition has checked this limit. Thrown by the codec, its error is an Unencodable, as any other option's is.
+  const checked = (body: Uint8Array): Effect.Effect<Uint8Array> => {
+    Check.integer("maxBodySize", maxBodySize, 1)
+    return Effect.succeed(body)
+  }
   const exchange: Exchange.Exchange<Uint8Array> = {
     _tag: "Exchange",
     name: message.exchange,
@@ -190,8 +197,8 @@ export const publishRaw = (message: RawMessage): Effect.Effect<string, PublishEr
     durable: true,
     arguments: {},
     declare: false,
-    codec: Codec.bytes,
-    maxBodySize: message.maxBodySize ?? DEFAULT_MAX_BODY_BYTES,
+    codec: { ...Codec.bytes, encode: checked },
+    maxBodySize,
     routingKey: undefined
   }
   return publish(exchange, message.body, message)

@@ -171,7 +171,7 @@ export const publishRaw = <A>(
     {
       ...queue,
       packing: undefined,
-      maxBodySize: Number.MAX_SAFE_INTEGER,
+      maxBodySize: Infinity,
       codec: { ...Codec.bytes, contentType: queue.codec.contentType }
     },
     Buffer.from(body),

@@ -115,9 +115,7 @@ export const prepare = <A, R>(
   ambient: Ambient
 ): Prepared => {
   if (!(body instanceof Uint8Array)) throw new TypeError("the codec did not give a Uint8Array")
-  // The limit of a raw publish comes from no definition, so nothing has checked it.
-  const limit = Check.integer("maxBodySize", target.maxBodySize, 1)
-  if (body.length > limit) throw tooLarge(body.length, limit)
+  if (body.length > target.maxBodySize) throw tooLarge(body.length, target.maxBodySize)
   const { marks, route } = wayOf(target, value, options, ambient.now)
   const messageId = Check.shortString("messageId", options.messageId) ?? randomUUID()
   const expiration =
