@@ -28,6 +28,10 @@ export type LinkState =
   /** For good: reconnecting gave up, or the scope closed. */
   | { readonly _tag: "Ended"; readonly error: Errors.BrokerError }
 
+/** Up, and not blocked by a resource alarm. */
+export const isFlowing = (state: LinkState): state is Extract<LinkState, { _tag: "Up" }> & { blocked?: undefined } =>
+  state._tag === "Up" && state.blocked === undefined
+
 export interface Link {
   readonly state: LinkState
   readonly reconnects: number

@@ -4,6 +4,7 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
+import { isFlowing } from "../connection/link.ts"
 import { briefly } from "../runtime/grace.ts"
 import type { Job } from "./job.ts"
 import { cutOff } from "./outcome.ts"
@@ -35,10 +36,8 @@ const cutShort = Effect.fnUntraced(function* (parts: Parts) {
 })
 
 /** Handing a message back while its copy is on the way makes two of it. No use waiting for a copy that cannot go. */
-const copiesDone = ({ core, settler }: Parts, jobs: ReadonlyArray<Job>): boolean => {
-  const { state } = core.publishing
-  return state._tag !== "Up" || state.blocked !== undefined || jobs.every((job) => settler.copier.stuck.has(job))
-}
+const copiesDone = ({ core, settler }: Parts, jobs: ReadonlyArray<Job>): boolean =>
+  !isFlowing(core.publishing.state) || jobs.every((job) => settler.copier.stuck.has(job))
 
 export const drain: (parts: Parts) => Effect.Effect<void> = Effect.fnUntraced(function* (parts) {
   const { core, handlers, settings, settler, subscription, watch } = parts

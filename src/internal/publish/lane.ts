@@ -6,7 +6,7 @@ import { type BrokerError, MessageTooLarge } from "../../BrokerError.ts"
 import { NotSent, OutcomeUnknown, type Reason, Refused, Unroutable } from "../../PublishError.ts"
 import type { Topology } from "../../Topology.ts"
 import type { Declarer } from "../connection/declarer.ts"
-import type { Link } from "../connection/link.ts"
+import { isFlowing, type Link } from "../connection/link.ts"
 import { Chain, type Place } from "../runtime/chain.ts"
 import { Fifo } from "../runtime/fifo.ts"
 import { disarm, type Runtime, type Timed } from "../runtime/runtime.ts"
@@ -15,6 +15,7 @@ import { brokerError, connectionLost } from "../transport/errors.ts"
 import type { Channel, Confirmation, Connection } from "../transport/transport.ts"
 import { blame } from "./blame.ts"
 import type { Done, Request, Ticket } from "./request.ts"
+import { Pulse } from "./stall.ts"
 
 const MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
 
@@ -65,6 +66,8 @@ const refused = (cause: BrokerError): Refused =>
 export class Lane {
   readonly #options: LaneOptions
   readonly #onChange: () => void
+  readonly #onStall: (connection: Connection) => void
+  readonly #pulse: Pulse
   readonly #waiting = new Fifo<Entry>()
   readonly #sent = new Chain<Entry>()
   #sentBytes = 0
@@ -77,14 +80,26 @@ export class Lane {
   #preparing = false
   #pumping = false
 
-  constructor(options: LaneOptions, onChange: () => void) {
+  constructor(options: LaneOptions, onChange: () => void, onStall: (connection: Connection) => void) {
     this.#options = options
     this.#onChange = onChange
+    this.#onStall = onStall
+    this.#pulse = new Pulse({
+      runtime: options.runtime,
+      owed: () => this.#sent.size > 0 && isFlowing(options.link.state),
+      ping: Effect.suspend(() => this.#channel?.ping ?? Effect.void),
+      onChange: () => this.#pump()
+    })
+  }
+
+  /** How many publishes are sent and still within their deadlines. */
+  get awaited(): number {
+    return this.#sent.size - this.#abandoned
   }
 
   /** Whether anyone waits for an answer. */
   get busy(): boolean {
-    return this.#waiting.size > 0 || this.#sent.size > this.#abandoned || this.#preparing
+    return this.#waiting.size > 0 || this.awaited > 0 || this.#preparing
   }
 
   send(request: Request, done: Done, now: number | undefined): Ticket {
@@ -168,6 +183,7 @@ export class Lane {
     if (this.#pumping) return
     this.#pumping = true
     try {
+      if (this.#pulse.stalled) this.#giveUpChannel()
       for (let entry; (entry = this.#waiting.peek()) !== undefined;) {
         if (entry.done === undefined) this.#waiting.shift()
         else if (!this.#trySend(entry)) break
@@ -175,13 +191,14 @@ export class Lane {
     } finally {
       this.#pumping = false
     }
+    this.#pulse.watch()
     this.#onChange()
   }
 
   #trySend(entry: Entry): boolean {
     const { declarer, link, maxUnconfirmed } = this.#options
     const channel = this.#channel
-    if (link.state._tag !== "Up" || link.state.blocked !== undefined || this.#preparing) return false
+    if (!isFlowing(link.state) || this.#preparing || this.#pulse.doubtful) return false
     entry.version = entry.topology && declarer.version(entry.topology)
     const undeclared = entry.version === undefined ? entry.topology : undefined
     if (channel === undefined || undeclared !== undefined) {
@@ -189,15 +206,11 @@ export class Lane {
       return !this.#preparing
     }
     const size = entry.request.message.body.length
-    const awaited = this.#sent.size - this.#abandoned
-    if (this.#sent.size >= maxUnconfirmed || this.#sentBytes >= MAX_UNCONFIRMED_BYTES) {
-      // Confirms that never come would close the lane for good. A new channel opens only if the broker answers.
-      if (awaited === 0) this.#retire(channel, connectionLost("The broker stopped confirming"))
-      return awaited === 0
-    }
+    // Confirms that never come would close the lane for good. A new channel opens only if the broker answers.
+    if (this.#sent.size >= maxUnconfirmed || this.#sentBytes >= MAX_UNCONFIRMED_BYTES) return this.#giveUpChannel()
     // A body over the broker's limit closes the channel and takes earlier confirms with it. So one that is larger than
     // any before waits for those.
-    if (size > this.#largestSent && awaited > 0) return false
+    if (size > this.#largestSent && this.awaited > 0) return false
     this.#largestSent = Math.max(this.#largestSent, size)
     this.#waiting.shift()
     this.#transmit(channel, entry)
@@ -235,6 +248,7 @@ export class Lane {
       this.#finish(entry, refused(brokerError(new MessageTooLarge({ message, size: body.length }))))
     } else {
       this.#proven = true
+      this.#pulse.reset()
       this.#largestConfirmed = Math.max(this.#largestConfirmed, body.length)
       if (confirmation === "confirmed") this.#finish(entry, undefined)
       else if (confirmation === "nacked") {
@@ -256,6 +270,20 @@ export class Lane {
     return true
   }
 
+  /** False while a publish may yet be confirmed in time, or an alarm explains the silence. */
+  #giveUpChannel(): boolean {
+    const { link, runtime } = this.#options
+    const { state } = link
+    if (this.#channel === undefined || this.awaited > 0 || !isFlowing(state)) return false
+    const exchange = printable(this.#sent.first?.item.request.message.exchange ?? "")
+    runtime.log(
+      Effect.logWarning(`RabbitMQ has stopped confirming for the exchange "${exchange}". Replacing its channel`)
+    )
+    this.#retire(this.#channel, connectionLost("The broker stopped confirming"))
+    this.#onStall(state.connection)
+    return true
+  }
+
   #retire(channel: Channel, error: BrokerError): Fiber.Fiber<void> {
     this.#channelEnded(error)
     return this.#options.runtime.fork(channel.close)
@@ -267,6 +295,7 @@ export class Lane {
     const blames = blame(error, sizes, this.#proven)
     this.#channel = undefined
     this.#proven = false
+    this.#pulse.reset()
     this.#largestSent = this.#largestConfirmed
 
     const unknown = new OutcomeUnknown({

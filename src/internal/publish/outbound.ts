@@ -2,11 +2,14 @@
 import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../BrokerError.ts"
 import { NotSent } from "../../PublishError.ts"
+import { isFlowing } from "../connection/link.ts"
 import { briefly } from "../runtime/grace.ts"
 import { Watch } from "../runtime/watch.ts"
 import { closed } from "../transport/errors.ts"
+import type { Connection } from "../transport/transport.ts"
 import { Lane, type LaneOptions } from "./lane.ts"
 import type { Done, Request, Ticket } from "./request.ts"
+import { closeIfStalled } from "./stall.ts"
 
 /** A connection has about 2,000 channels. Past this many lanes, idle ones give theirs up. */
 const MAX_IDLE_LANES = 256
@@ -39,7 +42,7 @@ export class Outbound {
   /** Waits a moment for the answers that can still come, fails the other publishes, and closes the channels. */
   get close(): Effect.Effect<void> {
     const { link } = this.#options
-    const deaf = (): boolean => link.state._tag !== "Up" || link.state.blocked !== undefined
+    const deaf = (): boolean => !isFlowing(link.state)
     const busy = (): boolean => [...this.#lanes.values()].some((lane) => lane.busy)
     return Effect.flatMap(briefly(this.#watch.until(() => deaf() || !busy())), () => {
       const error = (this.#closed = closed())
@@ -54,8 +57,14 @@ export class Outbound {
       if (this.#lanes.size < MAX_IDLE_LANES) break
       if (!lane.busy && this.#lanes.delete(name)) lane.close(closed())
     }
-    const lane = new Lane(this.#options, () => this.#watch.changed())
+    const lane = new Lane(this.#options, () => this.#watch.changed(), this.#onStall)
     this.#lanes.set(exchange, lane)
     return lane
+  }
+
+  readonly #onStall = (connection: Connection): void => {
+    const { link, runtime } = this.#options
+    const unneeded = this.#watch.until(() => [...this.#lanes.values()].every((lane) => lane.awaited === 0))
+    runtime.fork(closeIfStalled(link, connection, unneeded))
   }
 }

@@ -85,6 +85,8 @@ export interface Channel {
    * read after this returns, so it must never change.
    */
   publish(message: Outgoing, done: (confirmation: Confirmation) => void): void
+  /** Succeeds once the broker has read all that was sent before. */
+  readonly ping: Effect.Effect<void, BrokerError>
   /** A cancel by the broker ends the channel. */
   consume(options: ConsumeOptions): Effect.Effect<void, BrokerError>
   /** No message arrives after this has succeeded. */

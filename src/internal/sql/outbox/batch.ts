@@ -6,6 +6,7 @@ import type { SqlError } from "effect/sql/SqlError"
 import type { Reason } from "../../../PublishError.ts"
 import type { Topology } from "../../../Topology.ts"
 import type { Core } from "../../connection/core.ts"
+import { isFlowing } from "../../connection/link.ts"
 import type { PublishSettings } from "../../connection/settings.ts"
 import type { Request, Ticket } from "../../publish/request.ts"
 import { unencodable } from "../../publish/sender.ts"
@@ -13,7 +14,7 @@ import * as Metrics from "../../telemetry/metrics.ts"
 import { printable } from "../../telemetry/printable.ts"
 import { type Database, ownTransaction, within } from "../database.ts"
 import * as Statements from "./claim.ts"
-import { canPublish, type Fate, fateOf } from "./fate.ts"
+import { type Fate, fateOf } from "./fate.ts"
 import type { Floor } from "./floor.ts"
 import { toMessage, toTopology } from "./row.ts"
 
@@ -132,7 +133,7 @@ export class Batches {
               toQueue: row.kind === "queue",
               attempts: row.attempts + 1,
               maxAttempts: this.#maxAttempts,
-              connected: canPublish(publishing)
+              connected: isFlowing(publishing.state)
             })
             failures.push({ row, reason, fate })
           }

@@ -1,6 +1,5 @@
 // What becomes of a row that the broker did not confirm.
 import type { Reason } from "../../../PublishError.ts"
-import type { Link } from "../../connection/link.ts"
 import { backoff } from "../../runtime/backoff.ts"
 
 export type Fate =
@@ -17,8 +16,6 @@ const MAX_WAIT_MILLIS = 300_000
 
 /** Faults of the broker's set-up, which a deployment in progress may be about to mend. */
 const misconfigured: ReadonlySet<string> = new Set(["Conflict", "AccessRefused", "NotFound", "OperationRefused"])
-
-export const canPublish = ({ state }: Link): boolean => state._tag === "Up" && state.blocked === undefined
 
 export interface Circumstances {
   readonly toQueue: boolean

@@ -6,6 +6,7 @@ import * as Scope from "effect/Scope"
 import type { BrokerError } from "../../../BrokerError.ts"
 import type { RelayOptions } from "../../../sql/Outbox.ts"
 import { type Broker, coreOf } from "../../connection/core.ts"
+import { isFlowing } from "../../connection/link.ts"
 import * as Check from "../../options.ts"
 import { backoff } from "../../runtime/backoff.ts"
 import { briefly } from "../../runtime/grace.ts"
@@ -15,7 +16,6 @@ import { detached, SCAN_MILLIS, within } from "../database.ts"
 import { explain } from "../errors.ts"
 import { Batches } from "./batch.ts"
 import { destinations } from "./claim.ts"
-import { canPublish } from "./fate.ts"
 import { Floor } from "./floor.ts"
 import { measure } from "./inspect.ts"
 import { type Destination, Schedule } from "./schedule.ts"
@@ -65,7 +65,7 @@ const run = Effect.fnUntraced(function* (table: OutboxTable, settings: Settings)
   const look = Effect.gen(function* () {
     const reading = { failures: 0, warnedAt: -Infinity }
     while (true) {
-      yield* core.watch.until(() => canPublish(publishing))
+      yield* core.watch.until(() => isFlowing(publishing.state))
       written.closeUnsafe()
       const found = yield* Effect.exit(within(batches.patience, destinations(table)))
       if (Exit.isFailure(found)) {
@@ -138,7 +138,7 @@ const run = Effect.fnUntraced(function* (table: OutboxTable, settings: Settings)
   }
 
   while (true) {
-    yield* watch.until(() => publishing.state._tag === "Ended" || (canPublish(publishing) && schedule.next()))
+    yield* watch.until(() => publishing.state._tag === "Ended" || (isFlowing(publishing.state) && schedule.next()))
     if (publishing.state._tag === "Ended") return yield* publishing.state.error
     const destination = schedule.next()
     if (destination === undefined) continue

@@ -87,6 +87,8 @@ export const wrapChannel = (
       if (writer.publish(number, message)) confirms.add(message, done)
       else done("oversized")
     },
+    // AMQP has no ping. A prefetch changes nothing, as `consume` sets its own.
+    ping: Effect.asVoid(call(() => (writer.flush(), channel.prefetch(0)))),
     consume: ({ onMessage, prefetch, queue, tag }) => {
       // The Reader takes the messages, so amqplib calls this only for a cancel by the broker.
       const cancelled = (): void => {

@@ -84,6 +84,8 @@ export class MemoryChannel implements Transport.Channel {
     })
   }
 
+  readonly ping: Effect.Effect<void, BrokerError> = this.#call(() => {})
+
   consume(options: Transport.ConsumeOptions): Effect.Effect<void, BrokerError> {
     return this.#call(() => {
       if (this.deliveries.has(options.tag)) {
