@@ -139,6 +139,15 @@ export const makeAdmin = (socketPath: string) => {
                     Part =:= <<>> orelse (is_binary(Name) andalso binary:match(Name, Part) =/= nomatch)])`,
         { Vhost, Part: named }
       ),
+    /** Makes the channels that are open now stop reading, or go on. `channels` would wait for a suspended one. */
+    setChannelsSuspended: (Vhost: string, Suspended: boolean) =>
+      evaluate(
+        `[case Suspended of true -> sys:suspend(Channel); false -> catch sys:resume(Channel) end
+          || {Reader, _} <- ${connectionsInVhost}, {dictionary, Entries} <- [process_info(Reader, dictionary)],
+             {{ch_pid, Channel}, _} <- Entries],
+         ok`,
+        { Vhost, Suspended }
+      ),
     channels: (Vhost: string) =>
       evaluate<Array<ChannelInfo>>(
         `[#{number => N, confirm => C, consumers => Consumers, prefetch => P, unacked => U}

@@ -72,6 +72,12 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
     expect(yield* t.publish("nowhere", "a", { properties: { headers } })).toBe("oversized")
   })
 
+  promise("answers a ping after what was sent before it, and fails one on a channel that has ended", function* (t) {
+    yield* t.channel.ping
+    t.channel.publish({ exchange: "gone", routingKey: "", body: Buffer.of(), properties: {} }, () => {})
+    expect((yield* Effect.flip(t.channel.ping)).reason._tag).toBe("NotFound")
+  })
+
   promise("routes through direct, fanout and alternate exchanges, once to each queue", function* (t) {
     yield* t.exchange("rest", "fanout")
     yield* t.exchange("x", "direct", { "alternate-exchange": "rest" })
