@@ -1,16 +1,7 @@
-import { fileURLToPath } from "node:url"
 import { defineConfig } from "vitest/config"
-import "./test/support/node20.ts"
-
-const src = fileURLToPath(new URL("src", import.meta.url))
 
 export default defineConfig({
-  resolve: {
-    alias: [
-      { find: /^effect-rabbitmq(\/sql|\/testing)?$/, replacement: `${src}$1/index.ts` },
-      { find: /^effect-rabbitmq\/([A-Z]\w*)$/, replacement: `${src}/$1.ts` }
-    ]
-  },
+  ssr: { resolve: { conditions: ["effect-rabbitmq-source", "node"] } },
   test: {
     globalSetup: "test/support/globalSetup.ts",
     // Most tests wait on the broker, so even two cores keep three files busy.

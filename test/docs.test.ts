@@ -21,8 +21,8 @@ const typeErrors = (checked) => {
       .filter(([, language]) => language === "ts" || language === "typescript")
       .map((match) => ({ name, fence: lineAt(text, match.index), code: match[2] }))
   )
-  // Inside the checkout, so that imports resolve. tsc leaves out of a wildcard what is in node_modules, but not a list.
-  const cache = join(projectRoot, "node_modules/.cache")
+  // Inside the checkout, so that imports resolve.
+  const cache = join(projectRoot, ".cache")
   mkdirSync(cache, { recursive: true })
   const directory = mkdtempSync(join(cache, "docs-"))
   try {

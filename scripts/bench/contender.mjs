@@ -16,15 +16,9 @@ let peak = 0
 const peakKiB = () => (peak = Math.max(peak, process.memoryUsage.rss() / 1024))
 setInterval(peakKiB, 100).unref()
 
-const deferred = () => {
-  let resolve
-  const promise = new Promise((given) => (resolve = given))
-  return { promise, resolve }
-}
-
 /** A handler that counts, and sleeps the same seeded times in every contender. */
 const counting = ({ count, sleeps }) => {
-  const { promise, resolve } = deferred()
+  const { promise, resolve } = Promise.withResolvers()
   let handled = 0
   let seed = 1
   let halfwayRss = 0
@@ -60,7 +54,7 @@ const trials = {
     await client.consume({ ...work, queue: work.queues[0], onMessage: () => arrival.resolve(now()) })
     const times = []
     for (let index = 0; index < work.count; index++) {
-      arrival = deferred()
+      arrival = Promise.withResolvers()
       const sent = now()
       const [arrived] = await Promise.all([arrival.promise, send(valueAt(index))])
       times.push(arrived - sent)
@@ -70,7 +64,7 @@ const trials = {
     return { p50: sorted[Math.floor(sorted.length * 0.5)], p99: sorted[Math.floor(sorted.length * 0.99)] }
   },
   reconnect: async (client, work) => {
-    const { promise, resolve } = deferred()
+    const { promise, resolve } = Promise.withResolvers()
     const onMessage = (job) => void (job.job_id.endsWith("1") && resolve({ handledAt: now() }))
     await client.consume({ ...work, queue: work.queues[0], onMessage })
     return promise

@@ -1,6 +1,6 @@
 // Contenders, each in a plain Node process of its own.
 import { type ChildProcess, fork } from "node:child_process"
-import { fileURLToPath } from "node:url"
+import { join } from "node:path"
 import type { Scenario, Variant } from "./scenarios.ts"
 
 export interface Entrant {
@@ -40,7 +40,7 @@ const reply = (child: ChildProcess, name: string): Promise<Reply> =>
   })
 
 export const startContender = async (entrant: Entrant, execArgv: ReadonlyArray<string>): Promise<Contender> => {
-  const program = fileURLToPath(new URL("contender.mjs", import.meta.url))
+  const program = join(import.meta.dirname, "contender.mjs")
   const child = fork(program, [entrant.module, entrant.variant?.preload ?? ""], {
     execArgv: [...execArgv],
     stdio: ["ignore", "ignore", "inherit", "ipc"]

@@ -1,6 +1,6 @@
 // npm run bench -- [scenario ids] [--runs 5] [--peers amqplib,rascal] [--profile <directory>]
 import { availableParallelism, cpus } from "node:os"
-import { fileURLToPath } from "node:url"
+import { join } from "node:path"
 import { parseArgs } from "node:util"
 import { currentVersion, findRabbitMQ } from "../rabbitmq/find.ts"
 import { startNode } from "../rabbitmq/launch.ts"
@@ -50,7 +50,7 @@ const measure = async (node: RabbitNode, scenario: Scenario): Promise<Array<Resu
   return results
 }
 
-await run("npm", ["ci", "--ignore-scripts"], { cwd: fileURLToPath(new URL("peers", import.meta.url)) })
+await run("npm", ["ci", "--ignore-scripts"], { cwd: join(import.meta.dirname, "peers") })
 const node = await startNode({ installation: await findRabbitMQ(currentVersion) })
 try {
   const table = [header]

@@ -1,9 +1,8 @@
 // The publishers and workers of a run, each a process behind proxies of its own, and the ledger that they write.
 import { createWriteStream } from "node:fs"
 import { join } from "node:path"
-import { fileURLToPath } from "node:url"
 import { type FaultProxy, startProxy } from "../rabbitmq/proxy.ts"
-import { spawnTethered, type TetheredProcess } from "../system/process.ts"
+import { ON_SOURCE, spawnTethered, type TetheredProcess } from "../system/process.ts"
 import { type Entry, journalReader, type JournalReader } from "./ledger.ts"
 import { Progress } from "./progress.ts"
 import { within } from "./wait.ts"
@@ -12,7 +11,7 @@ import type { Workload } from "./workload.ts"
 /** The drain deadline, and time for the steps that follow it. */
 const STOP_MILLIS = 40_000
 
-const root = fileURLToPath(new URL("../..", import.meta.url))
+const root = join(import.meta.dirname, "../..")
 
 export interface Actor {
   readonly name: string
@@ -49,7 +48,7 @@ export class Fleet {
       const journal = `${path}.jsonl`
       const own = { ...this.#workload, ...extra, name, journal, urls: proxies.map(({ url }) => url) }
       this.journals.push({ actor: name, entries: [], reader: journalReader(journal) })
-      const args = ["--import", "tsx", fileURLToPath(new URL(program, import.meta.url)), JSON.stringify(own)]
+      const args = [ON_SOURCE, join(import.meta.dirname, program), JSON.stringify(own)]
       const started = spawnTethered(process.execPath, args, { cwd: root, env: { ...process.env, NO_COLOR: "1" } })
       const log = createWriteStream(`${path}.log`)
       for (const stream of [started.stdout, started.stderr]) stream.pipe(log, { end: false })

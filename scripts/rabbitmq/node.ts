@@ -1,7 +1,6 @@
 import { mkdir, writeFile } from "node:fs/promises"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
-import { fileURLToPath } from "node:url"
 import { loopback } from "../system/port.ts"
 import { spawnTethered, type TetheredProcess } from "../system/process.ts"
 import { type Admin, makeAdmin } from "./admin.ts"
@@ -47,7 +46,7 @@ export interface Site {
 }
 
 const bootTimeout = 120_000
-const controlScript = fileURLToPath(new URL("control.erl", import.meta.url))
+const controlScript = join(import.meta.dirname, "control.erl")
 
 const tlsConfig = (home: string, port: number, mutual: boolean): Array<string> => [
   `listeners.ssl.1 = ${loopback}:${port}`,

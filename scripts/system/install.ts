@@ -36,7 +36,7 @@ const announce = (tool: string, what: string): void => {
   console.error(`Fetching ${what} into the user's cache directory...`)
 }
 
-/** The cached prefix of a conda-forge package such as `nodejs=24`, fetched with micromamba on first use. */
+/** The cached prefix of a conda-forge package such as `postgresql=17`, fetched with micromamba on first use. */
 export const fromCondaForge = (spec: string): Promise<string> =>
   installOnce(`conda-${spec}`, (prefix) => {
     announce("micromamba", `${spec} from conda-forge`)

@@ -5,6 +5,9 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import type { Readable } from "node:stream"
 
+/** The option for Node that makes "effect-rabbitmq" mean src/. */
+export const ON_SOURCE = "--conditions=effect-rabbitmq-source"
+
 export interface ProcessExit {
   readonly code: number | null
   readonly signal: NodeJS.Signals | null

@@ -27,10 +27,7 @@ const load = (path: string): Effect.Effect<unknown, Problem> =>
   Effect.tryPromise({
     try: () => import(pathToFileURL(path).href),
     catch: (error) => {
-      const needsLoader = Predicate.hasProperty(error, "code") && error.code === "ERR_UNKNOWN_FILE_EXTENSION"
-      const why = needsLoader
-        ? 'this Node does not read it. Give the compiled module, or set NODE_OPTIONS="--import tsx"'
-        : describe(error).message.replace(/ imported from \S*cli[\\/]topology\.\w+$/, "")
+      const why = describe(error).message.replace(/ imported from \S*cli[\\/]topology\.\w+$/, "")
       return new Problem({ message: `Cannot load "${path}": ${why}` })
     }
   })
@@ -49,11 +46,7 @@ const definitions = ({ bindings, exchanges, queues }: Topology.Topology, vhost: 
       vhost
     }))
   }
-  const exact = (name: string, value: unknown): unknown => {
-    if (typeof value !== "bigint") return value
-    if (Number.isSafeInteger(Number(value))) return Number(value)
-    throw new RangeError(`The argument "${name}" is too large for JSON`)
-  }
+  const exact = (_: string, value: unknown): unknown => (typeof value === "bigint" ? JSON.rawJSON(`${value}`) : value)
   return JSON.stringify(document, exact, 2).split("\n")
 }
 
@@ -63,7 +56,7 @@ const quoted = (text: string): string =>
 
 const mermaid = ({ bindings, exchanges, queues }: Topology.Topology): Array<string> => {
   const nodes = new Map<string, string>()
-  const node = (shape: string): string => nodes.get(shape) ?? (nodes.set(shape, `n${nodes.size}`), node(shape))
+  const node = (shape: string): string => nodes.getOrInsert(shape, `n${nodes.size}`)
   const queueNode = (name: string): string => node(`[${quoted(name)}]`)
   const exchangeNode = (name: string): string => node(`{{${quoted(name || "default exchange")}}}`)
   for (const { name } of exchanges) exchangeNode(name)

@@ -1,6 +1,6 @@
 import { Effect } from "effect"
 import { fileURLToPath } from "node:url"
-import { makeTempDirectory, spawnTethered } from "../../scripts/system/process.ts"
+import { makeTempDirectory, ON_SOURCE, spawnTethered } from "../../scripts/system/process.ts"
 import { eventually, type WaitOptions } from "./eventually.ts"
 
 /** The root of the checkout. */
@@ -19,7 +19,7 @@ export interface ProgramOptions {
  */
 export const spawnProgram = Effect.fnUntraced(function* (file: string | URL, options: ProgramOptions = {}) {
   const path = file instanceof URL ? fileURLToPath(file) : file
-  const args = ["--import", "tsx", ...(options.nodeOptions ?? []), path, ...(options.args ?? [])]
+  const args = [ON_SOURCE, ...(options.nodeOptions ?? []), path, ...(options.args ?? [])]
   const env = { ...process.env, NO_COLOR: "1", ...options.env }
   const child = yield* Effect.acquireRelease(
     Effect.sync(() => spawnTethered(process.execPath, args, { cwd: projectRoot, env })),

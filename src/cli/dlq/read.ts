@@ -127,21 +127,21 @@ interface Group {
 const addTo = (groups: Map<string, Group>, { deadAt, error, queue, reason }: DeadLetters.DeadLetter) => {
   const key = JSON.stringify([queue, reason, error?.tag])
   const times = { oldest: deadAt, newest: deadAt }
-  const group = groups.get(key) ?? {
+  const group = groups.getOrInsert(key, {
     queue,
     reason,
     errorTag: error?.tag,
     errorMessage: error?.message,
     count: 0,
     ...times
-  }
+  })
   group.count++
   if (deadAt !== undefined && deadAt <= (group.oldest ?? deadAt)) group.oldest = deadAt
   if (deadAt !== undefined && deadAt >= (group.newest ?? deadAt)) {
     group.newest = deadAt
     group.errorMessage = error?.message
   }
-  return groups.set(key, group)
+  return groups
 }
 
 const summaryColumns: ReadonlyArray<Column> = [

@@ -7,11 +7,12 @@ import { isShortString, MAX_HEADER_DEPTH } from "../../internal/format/limits.ts
 import * as Table from "../../internal/format/table.ts"
 
 export const fromBase64 = (text: unknown): Buffer => {
-  // Node passes over what it cannot read.
-  const bytes = Buffer.from(String(text), "base64")
-  if (typeof text === "string" && bytes.toString("base64").replace(/=+$/, "") === text.replace(/={1,2}$/, ""))
-    return bytes
-  throw new TypeError("expected base64")
+  try {
+    // Buffer.from would pass over what it cannot read. This throws, also for what is not a string.
+    return Buffer.from(Uint8Array.fromBase64(text as string))
+  } catch {
+    throw new TypeError("expected base64")
+  }
 }
 
 /** `read` takes the bytes behind the tag, and `write` gives them. */

@@ -60,13 +60,7 @@ export const merge = (parts: ReadonlyArray<Partial<Topology.Topology>>): Topolog
 
 export const memoize = <K extends object, V>(compute: (key: K) => V): ((key: K) => V) => {
   const cache = new WeakMap<K, V>()
-  return (key) => {
-    const value = cache.get(key)
-    if (value !== undefined) return value
-    const computed = compute(key)
-    cache.set(key, computed)
-    return computed
-  }
+  return (key) => cache.getOrInsertComputed(key, compute)
 }
 
 /** Equal for topologies with equal contents. */
@@ -191,12 +185,10 @@ const build = (queue: WorkQueue.Any): Layout => {
       if (!indexed || retry.jitter === 0) return choice
       return { ...choice, expiration: Math.ceil((retry.delays[index] ?? 0) * (1 - retry.jitter * roll)) }
     },
-    delay: (millis) => {
-      const step = Delays.roundUp(millis)
-      const found = delayRoutes.get(step) ?? route(routes, Delays.retryQueueName(name, step), delayTopology(step))
-      delayRoutes.set(step, found)
-      return found
-    },
+    delay: (millis) =>
+      delayRoutes.getOrInsertComputed(Delays.roundUp(millis), (step) =>
+        route(routes, Delays.retryQueueName(name, step), delayTopology(step))
+      ),
     delayTopology
   }
 }

@@ -130,6 +130,14 @@ export const usageTests = (inShell: InShell) => {
       expect((yield* output("topology queues.js --format mermaid")).split("\n")).toEqual(
         expect.arrayContaining(["flowchart LR", '  n1["mail"]', '  n2["mail_retry_5s"]', '  n2 -.->|"after 5s"| n1'])
       )
+      write(
+        "typed.ts",
+        `import { Codec, WorkQueue } from "effect-rabbitmq"
+        const limit: bigint = 2n ** 60n + 1n
+        export default WorkQueue.make("big", { codec: Codec.text, arguments: { "x-max-length-bytes": limit } })`
+      )
+      expect(yield* output("topology typed.ts")).toContain('"x-max-length-bytes": 1152921504606846977')
+
       write("none.js", "export const a = 1")
       write("throws.js", 'throw new Error("no\\nconfig")')
       expect(yield* error("topology none.js")).toBe('"none.js" exports no WorkQueue, Exchange or Topology')

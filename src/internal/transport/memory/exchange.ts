@@ -45,9 +45,8 @@ export class Exchange {
         `Invalid x-match field value <<"${match}">>; expected all, any, all-with-x, or any-with-x`
       )
     }
-    const bindings = this.#byKey.get(binding.routingKey) ?? []
+    const bindings = this.#byKey.getOrInsert(binding.routingKey, [])
     if (!bindings.some((other) => isDeepStrictEqual(other, binding))) bindings.push(binding)
-    this.#byKey.set(binding.routingKey, bindings)
   }
 
   /** The names of the queues, some perhaps twice. */

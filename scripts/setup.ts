@@ -1,17 +1,22 @@
-// Installs the locked dependencies unless they are already there. Plain JavaScript, because it runs before tsx exists.
+// Installs the locked dependencies unless they are already there. It imports none of them.
 import { spawnSync } from "node:child_process"
 import { existsSync, readFileSync } from "node:fs"
 
-const root = new URL("..", import.meta.url)
-const readJson = (path) => JSON.parse(readFileSync(new URL(path, root), "utf8"))
+interface Locked {
+  readonly version: string
+  readonly optional?: boolean
+}
 
-const isSatisfied = ([folder, locked]) => {
+const root = new URL("..", import.meta.url)
+const readJson = (path: string) => JSON.parse(readFileSync(new URL(path, root), "utf8"))
+
+const isSatisfied = ([folder, locked]: [string, Locked]) => {
   const manifest = `${folder}/package.json`
   // npm leaves out the optional packages that are built for other platforms.
   return existsSync(new URL(manifest, root)) ? readJson(manifest).version === locked.version : locked.optional
 }
 
-const dependencies = Object.entries(readJson("package-lock.json").packages).filter(([folder]) => folder !== "")
+const dependencies = Object.entries<Locked>(readJson("package-lock.json").packages).filter(([folder]) => folder !== "")
 
 if (!dependencies.every(isSatisfied)) {
   console.error("Installing dependencies...")
