@@ -35,6 +35,8 @@ export const isFlowing = (state: LinkState): state is Extract<LinkState, { _tag:
 export interface Link {
   readonly state: LinkState
   readonly reconnects: number
+  /** False when reconnecting is switched off. */
+  readonly reopens: boolean
   /** Fails at once while the link is down. */
   readonly current: Effect.Effect<Connection, Errors.BrokerError>
   /** Waits while the link is down, and fails once it has ended. */
@@ -206,6 +208,7 @@ export const makeLink: (options: LinkOptions) => Effect.Effect<Link, Errors.Brok
       get reconnects() {
         return reconnects
       },
+      reopens: settings.reconnect !== undefined,
       current: Effect.suspend(() => outcome(state)),
       next: Effect.flatMap(
         watch.until(() => state._tag !== "Down" && state),

@@ -15,7 +15,7 @@ import { brokerError, connectionLost } from "../transport/errors.ts"
 import type { Channel, Confirmation, Connection } from "../transport/transport.ts"
 import { blame } from "./blame.ts"
 import type { Done, Request, Ticket } from "./request.ts"
-import { Pulse } from "./stall.ts"
+import { type OnStall, Pulse } from "./stall.ts"
 
 const MAX_UNCONFIRMED_BYTES = 32 * 1024 * 1024
 
@@ -64,13 +64,14 @@ const refused = (cause: BrokerError): Refused =>
   new Refused({ message: `the broker refused it: ${cause.message}`, cause })
 
 export class Lane {
+  sentBytes = 0
+  confirms = 0
   readonly #options: LaneOptions
   readonly #onChange: () => void
-  readonly #onStall: (connection: Connection) => void
+  readonly #onStall: OnStall
   readonly #pulse: Pulse
   readonly #waiting = new Fifo<Entry>()
   readonly #sent = new Chain<Entry>()
-  #sentBytes = 0
   /** Those in `sent` that nobody waits for any more. They count against the cap all the same. */
   #abandoned = 0
   #channel: Channel | undefined
@@ -80,7 +81,7 @@ export class Lane {
   #preparing = false
   #pumping = false
 
-  constructor(options: LaneOptions, onChange: () => void, onStall: (connection: Connection) => void) {
+  constructor(options: LaneOptions, onChange: () => void, onStall: OnStall) {
     this.#options = options
     this.#onChange = onChange
     this.#onStall = onStall
@@ -207,7 +208,7 @@ export class Lane {
     }
     const size = entry.request.message.body.length
     // Confirms that never come would close the lane for good. A new channel opens only if the broker answers.
-    if (this.#sent.size >= maxUnconfirmed || this.#sentBytes >= MAX_UNCONFIRMED_BYTES) return this.#giveUpChannel()
+    if (this.#sent.size >= maxUnconfirmed || this.sentBytes >= MAX_UNCONFIRMED_BYTES) return this.#giveUpChannel()
     // A body over the broker's limit closes the channel and takes earlier confirms with it. So one that is larger than
     // any before waits for those.
     if (size > this.#largestSent && this.awaited > 0) return false
@@ -220,7 +221,7 @@ export class Lane {
   #transmit(channel: Channel, entry: Entry): void {
     const { message, settings } = entry.request
     entry.sent = this.#sent.add(entry)
-    this.#sentBytes += message.body.length
+    this.sentBytes += message.body.length
     channel.publish(message, (confirmation) => this.#confirmed(entry, confirmation))
     const { done } = entry
     if (settings.confirm || done === undefined || done === this.#logFailure) return
@@ -235,7 +236,7 @@ export class Lane {
 
   #leaveSent(entry: Entry): void {
     entry.sent?.leave()
-    this.#sentBytes -= entry.request.message.body.length
+    this.sentBytes -= entry.request.message.body.length
     if (entry.done === undefined) this.#abandoned--
     entry.sent = undefined
   }
@@ -248,6 +249,7 @@ export class Lane {
       this.#finish(entry, refused(brokerError(new MessageTooLarge({ message, size: body.length }))))
     } else {
       this.#proven = true
+      this.confirms++
       this.#pulse.reset()
       this.#largestConfirmed = Math.max(this.#largestConfirmed, body.length)
       if (confirmation === "confirmed") this.#finish(entry, undefined)
@@ -276,11 +278,11 @@ export class Lane {
     const { state } = link
     if (this.#channel === undefined || this.awaited > 0 || !isFlowing(state)) return false
     const exchange = printable(this.#sent.first?.item.request.message.exchange ?? "")
-    runtime.log(
-      Effect.logWarning(`RabbitMQ has stopped confirming for the exchange "${exchange}". Replacing its channel`)
-    )
+    const warning = `RabbitMQ has stopped confirming for the exchange "${exchange}". Replacing its channel`
+    if (this.#pulse.stalled) runtime.log(Effect.logWarning(warning))
+    const bytes = this.sentBytes
     this.#retire(this.#channel, connectionLost("The broker stopped confirming"))
-    this.#onStall(state.connection)
+    this.#onStall(state.connection, bytes)
     return true
   }
 

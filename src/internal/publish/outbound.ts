@@ -6,10 +6,9 @@ import { isFlowing } from "../connection/link.ts"
 import { briefly } from "../runtime/grace.ts"
 import { Watch } from "../runtime/watch.ts"
 import { closed } from "../transport/errors.ts"
-import type { Connection } from "../transport/transport.ts"
 import { Lane, type LaneOptions } from "./lane.ts"
 import type { Done, Request, Ticket } from "./request.ts"
-import { closeIfStalled } from "./stall.ts"
+import { closeIfStalled, type OnStall } from "./stall.ts"
 
 /** A connection has about 2,000 channels. Past this many lanes, idle ones give theirs up. */
 const MAX_IDLE_LANES = 256
@@ -19,6 +18,8 @@ export class Outbound {
   readonly #lanes = new Map<string, Lane>()
   readonly #watch = new Watch()
   #closed: BrokerError | undefined
+  /** Sent on channels that were replaced, and not yet known to have been read. */
+  #givenUpBytes = 0
 
   constructor(options: LaneOptions) {
     this.#options = options
@@ -62,9 +63,19 @@ export class Outbound {
     return lane
   }
 
-  readonly #onStall = (connection: Connection): void => {
+  #total(of: (lane: Lane) => number): number {
+    return this.#lanes.values().reduce((sum, lane) => sum + of(lane), 0)
+  }
+
+  readonly #onStall: OnStall = (connection, bytes) => {
     const { link, runtime } = this.#options
-    const unneeded = this.#watch.until(() => [...this.#lanes.values()].every((lane) => lane.awaited === 0))
-    runtime.fork(closeIfStalled(link, connection, unneeded))
+    if (!link.reopens) return
+    this.#givenUpBytes += bytes
+    const probe = closeIfStalled(link, connection, {
+      confirms: () => this.#total((lane) => lane.confirms),
+      bytes: () => this.#givenUpBytes + this.#total((lane) => lane.sentBytes),
+      unneeded: this.#watch.until(() => isFlowing(link.state) && this.#total((lane) => lane.awaited) === 0)
+    })
+    runtime.fork(Effect.map(probe, () => void (this.#givenUpBytes -= bytes)))
   }
 }

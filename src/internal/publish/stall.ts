@@ -1,6 +1,6 @@
 // RabbitMQ can stop reading a channel for over a minute while heartbeats go on, as when a quorum queue changes its
 // leader under the channel's first publish. Once a few hundred messages wait there, it stops reading the connection too.
-// Invariant: neither is given up while a publish on it is still within its deadline.
+// Invariant: neither is given up while anyone waits for the confirm of a publish on it.
 import * as Effect from "effect/Effect"
 import { withChannel } from "../connection/declarer.ts"
 import { isFlowing, type Link } from "../connection/link.ts"
@@ -12,6 +12,7 @@ const BEAT_MILLIS = 2000
 const BEATS_TO_DOUBT = 2
 const BEATS_TO_STALL = 4
 const OPEN_WITHIN_MILLIS = 5000
+const SLOWEST_BYTES_PER_SECOND = 32 * 1024
 
 export interface PulseOptions {
   readonly runtime: Runtime
@@ -59,16 +60,29 @@ export class Pulse implements Timed {
   }
 }
 
-/** Closes the connection, for the link to replace, if it opens no channel in time and until `unneeded` ends. */
-export const closeIfStalled = (
-  link: Link,
-  connection: Connection,
-  unneeded: Effect.Effect<unknown>
-): Effect.Effect<void> =>
-  Effect.raceFirst(
-    Effect.as(Effect.ignore(withChannel(connection, () => Effect.void)), false),
-    Effect.as(Effect.delay(unneeded, OPEN_WITHIN_MILLIS), true)
-  ).pipe(
+/** Hears of a channel that was given up with this many bytes unconfirmed. */
+export type OnStall = (connection: Connection, bytes: number) => void
+
+export interface Traffic {
+  /** How many confirms have come, on any channel. */
+  readonly confirms: () => number
+  /** The bytes of the bodies that may still be on their way. */
+  readonly bytes: () => number
+  /** Ends when nobody waits for a confirm and no alarm explains the silence. */
+  readonly unneeded: Effect.Effect<unknown>
+}
+
+/** Closes the connection, for the link to replace, if it opens no channel and shows no other sign of life in time. */
+export const closeIfStalled = (link: Link, connection: Connection, traffic: Traffic): Effect.Effect<void> => {
+  const silence: Effect.Effect<boolean> = Effect.suspend(() => {
+    const [state, confirms] = [link.state, traffic.confirms()]
+    // The request for a channel waits behind every body on the socket.
+    const patience = OPEN_WITHIN_MILLIS + (1000 * traffic.bytes()) / SLOWEST_BYTES_PER_SECOND
+    return Effect.flatMap(Effect.delay(traffic.unneeded, patience), () =>
+      link.state === state && traffic.confirms() === confirms ? Effect.succeed(true) : silence
+    )
+  })
+  return Effect.raceFirst(Effect.as(Effect.ignore(withChannel(connection, () => Effect.void)), false), silence).pipe(
     Effect.flatMap((silent) =>
       silent && isFlowing(link.state) && link.state.connection === connection
         ? Effect.andThen(
@@ -78,3 +92,4 @@ export const closeIfStalled = (
         : Effect.void
     )
   )
+}

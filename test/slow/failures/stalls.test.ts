@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber, Latch } from "effect"
 import { Publisher } from "effect-rabbitmq"
 import { startNode } from "../../../scripts/rabbitmq/launch.ts"
-import { eventually, eventuallyEqual, vhostOn } from "../../support/index.ts"
+import { eventually, eventuallyEqual, proxyTo, vhostOn } from "../../support/index.ts"
 import { emptied, failOnce, jobs, numbered, startService, stored } from "../../support/failureRig.ts"
 
 // Longer than the library takes to give up both a channel and its connection.
@@ -15,9 +15,10 @@ beforeAll(async () => {
 afterAll(() => node?.dispose())
 
 /** A service whose channel for `jobs` is open, with that queue empty. */
-const start = Effect.gen(function* () {
+const startWith = Effect.fnUntraced(function* (settings) {
   const vhost = yield* vhostOn(node)
-  const service = yield* startService({ url: vhost.url })
+  const proxy = yield* proxyTo(vhost.url)
+  const service = yield* startService({ url: proxy.url, ...settings })
   const publish = (body, options = {}, queue = jobs()) =>
     service.run(
       Effect.match(Publisher.publish(queue, body, options), {
@@ -29,6 +30,7 @@ const start = Effect.gen(function* () {
   yield* stored(vhost)
   return {
     vhost,
+    proxy,
     service,
     publish,
     publishEach: (bodies, options) =>
@@ -38,6 +40,8 @@ const start = Effect.gen(function* () {
     reconnects: Effect.map(service.health, ({ publishing }) => publishing.reconnects)
   }
 })
+
+const start = startWith({})
 
 describe.concurrent("a channel that the broker stops reading", () => {
   it.live("is replaced, and a publish that was held back goes out once on the new one", () =>
@@ -51,7 +55,10 @@ describe.concurrent("a channel that the broker stops reading", () => {
       yield* Effect.sleep("7 seconds")
       expect([replaced(), yield* reconnects]).toEqual([["confirming"], 0])
       yield* setSuspended(false)
-      expect(yield* eventually(stored(vhost), ({ length }) => length > 0)).toEqual(["unanswered"])
+      yield* eventually(vhost.channels, (all) => all.filter(({ confirm }) => confirm).length === 1)
+      expect(yield* publish("last")).toBe("ok")
+      // The broker may keep or drop an unconfirmed message whose channel closes right behind it.
+      expect((yield* stored(vhost)).filter((body) => body !== "unanswered")).toEqual(["last"])
     })
   )
 
@@ -96,6 +103,38 @@ describe.concurrent("a channel that the broker stops reading", () => {
       yield* worker.called(2)
       yield* emptied(vhost)
       expect([worker.calls.map(({ retryCount }) => retryCount), replaced()]).toEqual([[0, 1], ["confirming"]])
+    })
+  )
+})
+
+describe.concurrent("a connection that opens no channel for a while", () => {
+  const holdUp = Effect.fnUntraced(function* ({ proxy, publish, reconnects, replaced }, body) {
+    proxy.stall("client")
+    expect(yield* publish(body, { confirm: false, timeout: "1 second" })).toBe("ok")
+    yield* Effect.sleep(LONG_SILENCE)
+    proxy.resume()
+    expect(yield* publish("later")).toBe("ok")
+    expect([replaced(), yield* reconnects]).toEqual([["confirming"], 0])
+  })
+
+  it.live("is kept while a large body may still be on its way", () =>
+    Effect.flatMap(start, (rig) => holdUp(rig, "x".repeat(2_000_000)))
+  )
+
+  it.live("is kept if it would not reconnect", () =>
+    Effect.flatMap(startWith({ reconnect: false }), (rig) => holdUp(rig, "small"))
+  )
+
+  it.live("is kept while other channels get confirms", () =>
+    Effect.gen(function* () {
+      const { proxy, publish, reconnects, replaced, setSuspended } = yield* start
+      yield* setSuspended(true)
+      const other = publish("job", {}, jobs({}, "other"))
+      expect(yield* other).toBe("ok")
+      proxy.intercept(({ method }) => (method === "channel.open" ? "drop" : "pass"))
+      expect(yield* publish("unanswered", { timeout: "1 second" })).toBe("OutcomeUnknown")
+      const outcomes = yield* Effect.replicateEffect(Effect.delay(other, "1 second"), 16)
+      expect([new Set(outcomes), replaced(), yield* reconnects]).toEqual([new Set(["ok"]), ["confirming"], 0])
     })
   )
 })
