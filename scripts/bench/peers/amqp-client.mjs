@@ -4,7 +4,9 @@ import { handle, limit } from "./plumbing.mjs"
 const confirmed = { deliveryMode: 2, mandatory: true, contentType: "application/json" }
 
 export const connect = async (url) => {
-  const [consuming, publishing] = await Promise.all([0, 1].map(() => AMQPSession.connect(url)))
+  // It has no option for noDelay, but hands these to a plain socket too.
+  const options = { tlsOptions: { noDelay: true } }
+  const [consuming, publishing] = await Promise.all([0, 1].map(() => AMQPSession.connect(url, options)))
   return {
     consume: async (work) => {
       const queue = await consuming.queue(work.queue, { passive: true })
