@@ -34,7 +34,8 @@ const roundTrip = Effect.fnUntraced(function* (vhost) {
   yield* Publisher.publish(Jobs, "over TLS")
   yield* Effect.forkChild(Consumer.run(Jobs, (body) => Effect.sync(() => handled.push(body))))
   yield* eventuallyEqual(() => handled, ["over TLS"])
-  return (yield* vhost.connections).map(({ tls, user }) => ({ tls, user }))
+  // The broker can list a TLS connection for 5 s after it was reset.
+  return (yield* eventually(vhost.connections, ({ length }) => length <= 2)).map(({ tls, user }) => ({ tls, user }))
 })
 
 const twice = (user) => Array.from({ length: 2 }, () => ({ tls: true, user }))
