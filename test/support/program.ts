@@ -1,10 +1,11 @@
 import { Effect } from "effect"
+import { join } from "node:path"
 import { fileURLToPath } from "node:url"
 import { makeTempDirectory, ON_SOURCE, spawnTethered } from "../../scripts/system/process.ts"
 import { eventually, type WaitOptions } from "./eventually.ts"
 
 /** The root of the checkout. */
-export const projectRoot = fileURLToPath(new URL("../..", import.meta.url))
+export const projectRoot = join(import.meta.dirname, "../../")
 
 export interface ProgramOptions {
   readonly args?: ReadonlyArray<string>

@@ -1,5 +1,5 @@
-// AMQP field tables. amqplib's codec rounds 64-bit integers, forgets integer widths and turns a Date into an empty
-// table, so headers travel through the library as bytes and a copy takes them over untouched.
+// AMQP field tables. amqplib's codec rounds 64-bit integers, forgets integer widths and turns a Date into
+// text, so headers travel through the library as bytes and a copy takes them over untouched.
 import * as Predicate from "effect/Predicate"
 import { Decimal, type Headers, type Value } from "../../Headers.ts"
 import { MAX_HEADER_DEPTH, MAX_HEADER_BYTES, MAX_NAME_BYTES } from "./limits.ts"
