@@ -1,6 +1,6 @@
 // RabbitMQ can stop reading a channel for over a minute while heartbeats go on, as when a quorum queue changes its
 // leader under the channel's first publish. Once a few hundred messages wait there, it stops reading the connection too.
-// Invariant: neither is given up while anyone waits for the confirm of a publish on it.
+// Invariant: neither is given up while a publish on it has neither timed out nor been interrupted.
 import * as Effect from "effect/Effect"
 import { withChannel } from "../connection/declarer.ts"
 import { isFlowing, type Link } from "../connection/link.ts"
