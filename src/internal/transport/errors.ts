@@ -2,7 +2,12 @@
 import * as Errors from "../../BrokerError.ts"
 import { printable } from "../telemetry/printable.ts"
 
-export const brokerError = (reason: Errors.Reason): Errors.BrokerError => new Errors.BrokerError({ reason })
+export const brokerError = (reason: Errors.Reason): Errors.BrokerError => {
+  const error = new Errors.BrokerError({ reason })
+  // Until a stack is first read, V8 keeps the `this` of each call in it: here a dead connection and all it had to send.
+  void [reason.stack, error.stack]
+  return error
+}
 
 export const connectionLost = (message: string): Errors.BrokerError =>
   brokerError(new Errors.ConnectionLost({ message: printable(message) }))

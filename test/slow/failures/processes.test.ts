@@ -117,13 +117,15 @@ describe.concurrent("20 consumers through 50 reconnects", () => {
         return { ...JSON.parse(line.slice("census ".length)), channels: (yield* vhost.channels).length }
       })
 
-      for (let round = 0; round <= 10; round++) yield* reconnect(round)
+      yield* reconnect(0)
+      const fresh = yield* census
+      for (let round = 1; round <= 10; round++) yield* reconnect(round)
       const before = yield* census
       for (let round = 11; round <= 60; round++) yield* reconnect(round)
-      // One leaked object for each reconnect would be 50 more.
+      // One leaked fiber for each reconnect would be 50 more. Of a dead connection, not even the last, nothing may stay.
       const flat = (now) =>
-        now.fibers < before.fibers + 25 && now.emitters < before.emitters + 25 && now.channels <= before.channels
-      const after = yield* eventually(census, flat, { description: `no more than ${JSON.stringify(before)}` })
+        now.fibers < before.fibers + 25 && now.emitters <= fresh.emitters && now.channels <= before.channels
+      const after = yield* eventually(census, flat, { description: `no more than ${JSON.stringify([fresh, before])}` })
       expect(after).toMatchObject({ sockets: 2, listeners: before.listeners })
       expect(after.heap - before.heap).toBeLessThan(1_500_000)
       expect([(yield* vhost.consumers).length, proxy.openLinks(), linesWith("warning")]).toEqual([20, 2, []])
