@@ -3,6 +3,7 @@ import * as Data from "effect/Data"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { dual } from "effect/Function"
+import { withoutStack } from "./internal/runtime/stack.ts"
 
 /** What every failure can carry. Both end up in the log, and in an annotated dead letter. */
 export interface Fields {
@@ -12,11 +13,6 @@ export interface Fields {
 
 // A classification is a verdict, not a place: the stack that matters is its cause's, and capturing another one would
 // cost more than the rest of a retry.
-const withoutStack = (): number => {
-  const limit = Error.stackTraceLimit
-  Error.stackTraceLimit = 0
-  return limit
-}
 
 /** Trying again cannot help. The message goes to the dead-letter queue. */
 export class Permanent extends Data.TaggedError("Permanent")<Fields> {

@@ -1,16 +1,25 @@
 // The words for what a broker refuses, shared by the transports.
 import * as Errors from "../../BrokerError.ts"
+import { withoutStack } from "../runtime/stack.ts"
 import { printable } from "../telemetry/printable.ts"
 
-export const brokerError = (reason: Errors.Reason): Errors.BrokerError => {
-  const error = new Errors.BrokerError({ reason })
-  // Until a stack is first read, V8 keeps the `this` of each call in it: here a dead connection and all it had to send.
-  void [reason.stack, error.stack]
-  return error
+export const brokerError = (reason: Errors.Reason): Errors.BrokerError => new Errors.BrokerError({ reason })
+
+/**
+ * For what is learnt in a socket's callbacks. Their stack tells a user nothing, and it holds the `this` of each call:
+ * the error would keep a dead connection alive, with all that it had to send.
+ */
+const stackless = (reason: () => Errors.Reason): Errors.BrokerError => {
+  const limit = withoutStack()
+  try {
+    return brokerError(reason())
+  } finally {
+    Error.stackTraceLimit = limit
+  }
 }
 
 export const connectionLost = (message: string): Errors.BrokerError =>
-  brokerError(new Errors.ConnectionLost({ message: printable(message) }))
+  stackless(() => new Errors.ConnectionLost({ message: printable(message) }))
 
 export const closed = (): Errors.BrokerError =>
   brokerError(new Errors.Closed({ message: "The Broker is closed. Use it only inside the scope of its layer" }))
@@ -46,4 +55,5 @@ const reasonOf = (code: number, text: string): Errors.Reason => {
 }
 
 /** Reads the reply code and text with which RabbitMQ closes a channel. */
-export const refusal = (code: number, text: string): Errors.BrokerError => brokerError(reasonOf(code, printable(text)))
+export const refusal = (code: number, text: string): Errors.BrokerError =>
+  stackless(() => reasonOf(code, printable(text)))
