@@ -33,6 +33,20 @@ describe.concurrent("while the link is stalled", () => {
     })
   )
 
+  it.live("bodies that outgrow the socket's buffers are stored as they were given", () =>
+    Effect.gen(function* () {
+      const { proxy, service, vhost } = yield* serviceBehindProxy()
+      const [first, ...rest] = numbered("job", 300).map((name) => "".padEnd(60_000, name))
+      yield* service.run(Publisher.publish(Jobs, first))
+      proxy.stall("client")
+      const publishing = yield* Effect.forkScoped(service.run(Publisher.publishAll(Jobs, rest)))
+      yield* Effect.sleep(200)
+      proxy.resume()
+      yield* Fiber.join(publishing)
+      expect((yield* stored(vhost)).join() === [first, ...rest].join()).toBe(true)
+    })
+  )
+
   it.live("an endless stream is pulled no further than the cap allows, and fails by the deadline", () =>
     Effect.gen(function* () {
       const { service, storedOnceResumed } = yield* stalled

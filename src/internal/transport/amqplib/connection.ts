@@ -7,7 +7,7 @@ import { connectionLost } from "../errors.ts"
 import type { Channel, Connection, ConnectOptions, Transport } from "../transport.ts"
 import { goodbye, type OpenChannel, wrapChannel } from "./channel.ts"
 import { channelError, connectError } from "./errors.ts"
-import { frameMax, sendBytes, takeFramesWith } from "./internals.ts"
+import { frameMax, sendBytes, takeFramesWith, unsentBytes } from "./internals.ts"
 import { Reader } from "./reader.ts"
 import { Writer } from "./writer.ts"
 
@@ -36,8 +36,11 @@ const wrapConnection = (model: Amqp.ChannelModel, socket: AbortController, optio
   const channels = new Set<OpenChannel>()
   let ended: BrokerError | undefined
   const reader = new Reader()
-  const writer = new Writer(frameMax(model), (bytes) => {
-    if (ended === undefined) sendBytes(model, bytes)
+  const writer = new Writer(frameMax(model), {
+    send: (bytes) => {
+      if (ended === undefined) sendBytes(model, bytes)
+    },
+    isDrained: () => unsentBytes(model) === 0
   })
 
   const end = (cause?: Error): void => {

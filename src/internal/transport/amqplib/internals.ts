@@ -1,8 +1,10 @@
 // Every use of amqplib that its documentation does not cover. test/internal/transport/amqplib holds each one.
 import type * as Amqp from "amqplib"
+import type { Writable } from "node:stream"
 
 interface Internals {
   readonly frameMax: number
+  readonly stream: Writable
   readonly unparsed: { readonly bytes: Buffer; append(read: Buffer): void; keepOnly(rest: Buffer): void }
   recvFrame(): unknown
   sendBytes(bytes: Uint8Array): void
@@ -14,6 +16,9 @@ export const frameMax = (model: Amqp.ChannelModel): number => internalsOf(model)
 
 /** Writes to the socket now. amqplib's own frames wait for a turn of the event loop, so these overtake. */
 export const sendBytes = (model: Amqp.ChannelModel, bytes: Uint8Array): void => internalsOf(model).sendBytes(bytes)
+
+/** A write counts here until the socket is done with its bytes. */
+export const unsentBytes = (model: Amqp.ChannelModel): number => internalsOf(model).stream.writableLength
 
 export const channelNumber = (channel: Amqp.Channel): number => (channel as unknown as { ch: number }).ch
 

@@ -13,17 +13,23 @@ const MAX_PUBLISH_FRAME = FRAME_OVERHEAD + 7 + 2 * 256
 const MAX_HEADER_FRAME = FRAME_OVERHEAD + 12 + Properties.MAX_SIZE_WITHOUT_HEADERS
 const SETTLEMENT_FRAME = FRAME_OVERHEAD + 13
 
+export interface Outlet {
+  send(bytes: Uint8Array): void
+  /** Whether it is done with all the bytes that it was given. */
+  isDrained(): boolean
+}
+
 export class Writer {
   readonly #frameMax: number
-  readonly #send: (bytes: Uint8Array) => void
+  readonly #outlet: Outlet
   #slab: Buffer = Buffer.alloc(0)
   #sent = 0
   #used = 0
   #scheduled = false
 
-  constructor(frameMax: number, send: (bytes: Uint8Array) => void) {
+  constructor(frameMax: number, outlet: Outlet) {
     this.#frameMax = frameMax
-    this.#send = send
+    this.#outlet = outlet
   }
 
   /** False, with nothing written, when the properties do not fit a frame. The body must never change. */
@@ -73,7 +79,7 @@ export class Writer {
     if (this.#sent === this.#used) return
     const frames = this.#slab.subarray(this.#sent, this.#used)
     this.#sent = this.#used
-    this.#send(frames)
+    this.#outlet.send(frames)
   }
 
   /** All of it is written now, so that no frame of amqplib's can come between the pieces. */
@@ -82,7 +88,7 @@ export class Writer {
       const part = body.subarray(offset, offset + piece)
       this.#used = this.#open(BODY, channel, this.#used, part.length)
       this.flush()
-      this.#send(part)
+      this.#outlet.send(part)
       this.#slab[this.#used++] = FRAME_END
     }
     this.flush()
@@ -93,11 +99,12 @@ export class Writer {
     this.flush()
   }
 
-  // The socket may still be reading a full slab, so it is replaced, never reused.
+  // New slabs drive V8 to full collections, so a full one is used again unless the socket is still reading it.
   #reserve(size: number): Buffer {
     if (this.#used + size > this.#slab.length) {
       this.flush()
-      this.#slab = Buffer.allocUnsafeSlow(Math.max(size, SLAB_BYTES))
+      const length = Math.max(size, SLAB_BYTES)
+      if (length !== this.#slab.length || !this.#outlet.isDrained()) this.#slab = Buffer.allocUnsafeSlow(length)
       this.#sent = this.#used = 0
     }
     return this.#slab

@@ -18,6 +18,9 @@ const open = Effect.fnUntraced(function* (url) {
   return { channel, model }
 })
 
+const writerOn = (model) =>
+  new Writer(8192, { send: (bytes) => Internals.sendBytes(model, bytes), isDrained: () => false })
+
 describe.concurrent("amqplib", () => {
   it.live(
     "keeps the agreed frame size on the connection, and its number on a channel",
@@ -37,12 +40,33 @@ describe.concurrent("amqplib", () => {
       Internals.takeOverConfirms(channel)
       channel.on("ack", (fields) => confirmed.push(fields))
       const before = model.connection.stream.bytesWritten
-      const writer = new Writer(8192, (bytes) => Internals.sendBytes(model, bytes))
+      const writer = writerOn(model)
       writer.publish(2, { exchange: "", routingKey: "q", mandatory: true, properties: {}, body: Buffer.from("ours") })
       writer.flush()
       expect(model.connection.stream.bytesWritten).toBeGreaterThan(before)
       yield* eventuallyEqual(() => confirmed, [{ deliveryTag: 1, multiple: false }])
       expect(yield* client.takeAll("q")).toMatchObject([{ text: "ours" }])
+    })
+  )
+
+  it.live(
+    "has a socket that counts our bytes until it is done with them",
+    onVhost(function* ({ proxy }) {
+      const { model } = yield* open(proxy.url)
+      const writer = writerOn(model)
+      const message = {
+        exchange: "",
+        routingKey: "nowhere",
+        mandatory: false,
+        properties: {},
+        body: Buffer.alloc(60_000)
+      }
+      proxy.stall("client")
+      for (let count = 0; count < 1000 && Internals.unsentBytes(model) === 0; count++) writer.publish(1, message)
+      expect(Internals.unsentBytes(model)).toBeGreaterThan(60_000)
+      writer.flush()
+      proxy.resume()
+      yield* eventuallyEqual(() => Internals.unsentBytes(model), 0)
     })
   )
 

@@ -37,22 +37,31 @@ const settlementFrame = (channel, { multiple, tag, verdict }) =>
     requeue: verdict === "requeue"
   })
 
-const recording = (frameMax = FRAME_MAX) => {
+/** A socket that reads what it was given only after every so many writes. */
+const recording = (frameMax = FRAME_MAX, drainEvery = Infinity) => {
   const writes = []
-  return { writes, writer: new Writer(frameMax, (frames) => writes.push(frames)) }
+  const given = []
+  let read = 0
+  const send = (frames) => {
+    given.push(frames.buffer)
+    if (writes.push(frames) % drainEvery !== 0) return
+    for (; read < writes.length; read++) writes[read] = Buffer.from(writes[read])
+  }
+  return { writes, given, writer: new Writer(frameMax, { send, isDrained: () => read === writes.length }) }
 }
 
 const small = { exchange: "", routingKey: "q", mandatory: true, properties: {}, body: Buffer.from("1") }
 
 describe("the Writer", () => {
   property(
-    "writes what amqplib would, in order, and never changes what it has handed over",
+    "writes what amqplib would, in order, and never changes what the socket has yet to read",
     {
       frameMax: among(FRAME_MAX, LARGE_FRAME_MAX),
+      drainEvery: among(1, 2, 3, Infinity),
       steps: listOf(Arbitrary.all({ channel, messages: listOf(message, 2), settlements: listOf(settlement, 3) }), 3)
     },
-    ({ frameMax, steps }) => {
-      const { writer, writes } = recording(frameMax)
+    ({ drainEvery, frameMax, steps }) => {
+      const { writer, writes } = recording(frameMax, drainEvery)
       const expected = steps.flatMap(({ channel, messages, settlements }) => {
         for (const one of messages) writer.publish(channel, one)
         writer.settle(channel, settlements)
@@ -72,6 +81,13 @@ describe("the Writer", () => {
     const expected = messages.flatMap((one) => publishFrames(1, one, LARGE_FRAME_MAX))
     expect(Buffer.concat(writes).equals(Buffer.concat(expected))).toBe(true)
     expect(writes.filter((bytes) => bytes.buffer === pattern.buffer)).toHaveLength(2)
+  })
+
+  it("allocates no more while the socket keeps up", () => {
+    const { given, writer } = recording(LARGE_FRAME_MAX, 1)
+    for (let count = 0; count < 10; count++) writer.publish(1, { ...small, body: pattern.subarray(0, 65_536) })
+    writer.flush()
+    expect([given.length, new Set(given).size]).toEqual([10, 1])
   })
 
   it("joins the publishes of one turn in one write, leaving out one whose properties fit no frame", async () => {
