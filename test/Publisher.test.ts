@@ -115,6 +115,26 @@ describe.concurrent("Publisher.publish", () => {
   )
 
   it.live(
+    "takes a new channel, without a warning, when timed-out publishes fill maxUnconfirmed",
+    onBroker(
+      function* ({ client, dropConfirms, logs, sent }) {
+        yield* Publisher.publish(Jobs, 0)
+        const restore = dropConfirms()
+        const publish = (n) => failure(Publisher.publish(Jobs, n, { timeout: 200 }))
+        const late = yield* Effect.forEach([1, 2], publish, { concurrency: 2 })
+        expect(late.map(([tag]) => tag)).toEqual(["OutcomeUnknown", "OutcomeUnknown"])
+        expect(sent("confirm.select")).toHaveLength(1)
+        yield* eventually(client.depth("jobs"), (depth) => depth === 3)
+        restore()
+        yield* Publisher.publish(Jobs, 3)
+        expect([sent("confirm.select").length, logs.text()]).toEqual([2, ""])
+        expect(yield* bodies(client, "jobs")).toEqual([0, 1, 2, 3])
+      },
+      { maxUnconfirmed: 2 }
+    )
+  )
+
+  it.live(
     "without confirms ends once sent, logs a later failure, and is flushed when the Broker closes",
     onVhost(function* ({ holds, logs, proxy }) {
       yield* Effect.gen(function* () {
