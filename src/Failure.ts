@@ -1,4 +1,5 @@
 /** A handler's error channel, and short ways to fill it. */
+// These errors have no stack. The one that matters is their cause's, and another would cost more than the rest of a retry.
 import * as Data from "effect/Data"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -10,9 +11,6 @@ export interface Fields {
   readonly cause?: unknown
   readonly message?: string
 }
-
-// A classification is a verdict, not a place: the stack that matters is its cause's, and capturing another one would
-// cost more than the rest of a retry.
 
 /** Trying again cannot help. The message goes to the dead-letter queue. */
 export class Permanent extends Data.TaggedError("Permanent")<Fields> {

@@ -78,7 +78,9 @@ export const closeIfStalled = (link: Link, connection: Connection, traffic: Traf
     const [state, confirms] = [link.state, traffic.confirms()]
     // The request for a channel waits behind every body on the socket.
     const patience = OPEN_WITHIN_MILLIS + (1000 * traffic.bytes()) / SLOWEST_BYTES_PER_SECOND
-    return Effect.flatMap(Effect.delay(traffic.unneeded, patience), () =>
+    // In two halves: after a blocked event loop, a single timer would fire before the broker's answer is read.
+    const half = Effect.delay(patience / 2)
+    return Effect.flatMap(half(half(traffic.unneeded)), () =>
       link.state === state && traffic.confirms() === confirms ? Effect.succeed(true) : silence
     )
   })

@@ -177,3 +177,16 @@ describe("a channel whose confirms are only slow", () => {
     })
   )
 })
+
+describe("a process that is busy for longer than the wait for a new channel", () => {
+  it.live("keeps its connection", () =>
+    Effect.gen(function* () {
+      const { publish, reconnects, replaced } = yield* startWith({ maxUnconfirmed: 2 })
+      const begin = (body) => Effect.forkChild(publish(body, { timeout: "1 minute" }), { startImmediately: true })
+      const [first, second, waiting] = yield* Effect.forEach(["first", "second", "waiting"], begin)
+      for (const fiber of [first, second]) fiber.interruptUnsafe()
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5500)
+      expect([yield* Fiber.join(waiting), replaced(), yield* reconnects]).toEqual(["ok", [], 0])
+    })
+  )
+})
