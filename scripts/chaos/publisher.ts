@@ -3,6 +3,7 @@ import { Publisher } from "effect-rabbitmq"
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
 import * as Schema from "effect/Schema"
+import { existsSync } from "node:fs"
 import { brokerFor, define } from "./definitions.ts"
 import { journalWriter, now } from "./ledger.ts"
 import { assignment, type Body, CHOSEN_DELAY_MILLIS, type PublisherAssignment, scripts } from "./workload.ts"
@@ -10,6 +11,8 @@ import { assignment, type Body, CHOSEN_DELAY_MILLIS, type PublisherAssignment, s
 const TICK_MILLIS = 100
 /** After an outage it catches up, but at no more than this multiple of its pace. */
 const CATCH_UP = 2
+/** Never nothing, so that one stalled queue does not make the others look stalled. */
+const BRAKED = 0.1
 const MAX_IN_FLIGHT = 1000
 
 const own = assignment<PublisherAssignment>()
@@ -44,11 +47,13 @@ const recordConfirms = (): void => {
 }
 
 const main = Effect.gen(function* () {
-  const began = now()
   const mostInTick = Math.ceil((CATCH_UP * own.perSecond * TICK_MILLIS) / 1000)
-  for (let sent = 0; !stopping || inFlight > 0; recordConfirms()) {
-    const due = Math.min(((now() - began) / 1000) * own.perSecond, sent + mostInTick)
-    for (; !stopping && sent < due && inFlight < MAX_IN_FLIGHT; sent++) {
+  for (let sent = 0, due = 0, last = now(); !stopping || inFlight > 0; recordConfirms()) {
+    const before = last
+    last = now()
+    const more = ((last - before) / 1000) * own.perSecond
+    due = existsSync(own.brake) ? Math.min(due, sent) + more * BRAKED : due + more
+    for (const end = Math.min(due, sent + mostInTick); !stopping && sent < end && inFlight < MAX_IN_FLIGHT; sent++) {
       yield* Effect.forkChild(publish(own.first + sent * own.step), { startImmediately: true })
     }
     yield* Effect.sleep(TICK_MILLIS)

@@ -1,6 +1,7 @@
 // One run: start the processes, inject the faults under load, let the queues empty, and hand the ledger to the checker.
 import { setTimeout as sleep } from "node:timers/promises"
 import type { RabbitCluster } from "../rabbitmq/launch.ts"
+import { startBrake } from "./brake.ts"
 import { check, type FaultRecord, RESUME_WITHIN_MILLIS, type Verdict } from "./check.ts"
 import { type Cluster, prepareCluster } from "./cluster.ts"
 import { inject, type Stage } from "./faults.ts"
@@ -67,6 +68,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
   const span = Math.max(options.faults, 1) * MILLIS_PER_FAULT
   const records: Array<FaultRecord> = []
   const began = now()
+  const brake = startBrake(options.directory, () => (fleet.catchUp(), fleet.progress.lag))
 
   const resumed = (since: number, actors: ReadonlyArray<Actor>): Promise<boolean> => {
     const names = actors.map(({ name }) => name)
@@ -101,7 +103,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
     const program = flaw === undefined ? "worker.ts" : "brokenWorker.ts"
     const workers = await pair((index) => fleet.add(`worker-${index + 1}`, program, { flaw }))
     const publishers = await pair((first) =>
-      fleet.add(`publisher-${first + 1}`, "publisher.ts", { first, step: 2, perSecond })
+      fleet.add(`publisher-${first + 1}`, "publisher.ts", { first, step: 2, perSecond, brake: brake.path })
     )
     if (!(await resumed(began, [...publishers, ...workers]))) throw new Error("Work never began")
 
@@ -119,6 +121,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
     const enough = (): boolean => (fleet.catchUp(), halted || fleet.confirmed >= options.messages)
     if (!(await waitFor(enough, span + RESUME_WITHIN_MILLIS))) fleet.incidents.push("too few publishes were confirmed")
     await Promise.all(publishers.map((publisher) => publisher.stop("SIGTERM")))
+    if (brake.seconds() > 0) log(`The publishers slowed down for ${brake.seconds()} s, as the workers were behind`)
     await awaitEmpty(cluster, fleet.incidents, log)
     await Promise.all(workers.map((worker) => worker.stop("SIGTERM")))
     fleet.catchUp()
@@ -129,6 +132,7 @@ export const runChaos = async (nodes: RabbitCluster, options: RunOptions): Promi
     const verdict = check({ scriptOf, queues: workload.queues, journals, deadLetters, faults: records, incidents })
     return { ...verdict, version: cluster.version }
   } finally {
+    brake.stop()
     await fleet.close()
   }
 }

@@ -25,6 +25,9 @@ const Job = Schema.Struct({ id: Schema.Int, sentAt: Schema.Finite })
 /** What the guarded queue's handler depends on is down for a part of every five seconds. */
 const inOutage = (): boolean => now() % 5000 < 400
 
+/** The queues that have had a handler start since their last pause. */
+const active = new Set<QueueName>()
+
 /** One call of a handler. Its end is in the ledger before it returns, and so before anything is settled. */
 const work = (queue: QueueName, bodies: ReadonlyArray<Body>, deliveries: ReadonlyArray<Delivery>) =>
   Effect.suspend(() => {
@@ -39,6 +42,7 @@ const work = (queue: QueueName, bodies: ReadonlyArray<Body>, deliveries: Readonl
       return { ...attempt, result }
     })
     const millis = Math.max(...bodies.map(({ id }) => scriptOf(id).millis))
+    active.add(queue)
     record(queue, { _tag: "Started", attempts })
     return Effect.onExit(Effect.as(millis === 0 ? Effect.void : Effect.sleep(millis), ends), (exit) => {
       const ended = Exit.isSuccess(exit) ? ends : ends.map((end) => ({ ...end, result: "interrupted" as const }))
@@ -65,6 +69,8 @@ const pauseNowAndThen = (queue: QueueName) =>
   Effect.forever(
     Effect.gen(function* () {
       yield* Effect.sleep("3 seconds")
+      // Where subscribing takes longer than that, pausing by the clock alone would let nothing through.
+      if (!active.delete(queue)) return
       yield* Consumer.pause(define(queue, Job))
       record(queue, { _tag: "Paused" })
       yield* Effect.sleep("200 millis")

@@ -112,6 +112,8 @@ export interface PublisherAssignment extends Assignment {
   readonly first: number
   readonly step: number
   readonly perSecond: number
+  /** It slows down while this file exists. */
+  readonly brake: string
 }
 
 export const flaws = ["ack-before-handler", "ack-before-confirm"] as const
