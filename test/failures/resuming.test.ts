@@ -41,12 +41,30 @@ describe.concurrent("a consumer that resumes after a reconnect", () => {
         const seen = []
         yield* Layer.build(Consumer.layer(Jobs, (n) => Effect.sync(() => seen.push(n))))
         yield* duringOutage(scene, scene.client.deleteQueue("jobs"))
-        yield* eventually(() => scene.frames.filter(({ method }) => method === "queue.bind-ok").length >= 3)
+        yield* eventually(() => scene.frames.some(({ method }) => method === "basic.consume-ok"))
         yield* scene.client.publishTo("jobs_routes", "jobs", [7])
         yield* eventually(() => seen.length)
         expect(seen).toEqual([7])
       },
       { reconnect }
+    )
+  )
+
+  it.live(
+    "waits for four answers, however many retry queues it has",
+    onBroker(
+      function* (scene) {
+        const retry = { delays: ["1 hour", "2 hours", "3 hours", "4 hours"] }
+        yield* Layer.build(Consumer.layer(WorkQueue.make("jobs", { schema: Schema.Number, retry }), () => Effect.void))
+        yield* duringOutage(scene, Effect.void)
+        const answers = () =>
+          scene.frames
+            .filter(({ channel, from, method }) => from !== "client" && channel > 0 && method)
+            .map(({ method }) => method)
+        yield* eventually(answers, (methods) => methods.includes("basic.consume-ok"))
+        expect(answers()).toEqual(["channel.open-ok", "basic.qos-ok", "basic.qos-ok", "basic.consume-ok"])
+      },
+      { reconnect, depthInterval: Infinity }
     )
   )
 
@@ -65,3 +83,16 @@ describe.concurrent("a consumer that resumes after a reconnect", () => {
     )()
   )
 })
+
+it.live(
+  "a consumer that resumes after a pause takes nothing if its queue was replaced by one that would drop a nack",
+  onBroker(function* ({ client, holds }) {
+    const context = yield* Layer.build(Consumer.layer(Jobs, () => new Permanent()))
+    yield* Consumer.pause(Jobs)
+    yield* Effect.all([client.deleteQueue("jobs"), client.declareQueue("jobs"), client.publishAll("jobs", [1])])
+    yield* Consumer.resume(Jobs)
+    const error = yield* Effect.flip(Effect.provide(Consumer.awaitFailure, context))
+    expect(error.reason._tag).toBe("Conflict")
+    yield* holds({ jobs: 1 })
+  })
+)

@@ -126,15 +126,8 @@ describe.concurrent("a consumer", () => {
 })
 
 const handshake = ["connection.start", "connection.tune", "connection.open"]
-const subscribing = [
-  "channel.open",
-  "exchange.declare",
-  "queue.declare",
-  "queue.bind",
-  "channel.close",
-  "basic.qos",
-  "basic.consume"
-]
+const subscribing = ["channel.open", "basic.qos", "basic.consume"]
+const declaring = ["exchange.declare", "queue.declare", "queue.bind"]
 const withReplies = (methods) => methods.flatMap((method) => [method, `${method}-ok`])
 
 describe.concurrent("a link that is cut at each step of set-up leaves one connection per role and one consumer", () => {
@@ -153,7 +146,7 @@ describe.concurrent("a link that is cut at each step of set-up leaves one connec
     yield* emptied(vhost)
   })
 
-  const steps = withReplies([...handshake, ...subscribing])
+  const steps = [...withReplies([...handshake, ...subscribing]), ...declaring]
 
   it.live("at the start", () =>
     Effect.gen(function* () {

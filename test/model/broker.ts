@@ -88,11 +88,8 @@ export const makeBroker = (type, note) => {
     channels.add(channel)
     const call = (effect) =>
       Effect.suspend(() => (channels.has(channel) ? effect : Effect.fail(connectionLost("The channel has ended"))))
-    const declare = () => call(Effect.void)
     return {
-      declareExchange: declare,
-      declareQueue: declare,
-      bind: declare,
+      declare: () => call(Effect.void),
       inspect: () => call(Effect.succeed({ messages: ready.length, consumers: 1 })),
       publish: (message, done) => void (channels.has(channel) && publishes.add({ channel, message, done })),
       consume: (consumer) => call(Effect.sync(() => void (channel.consumer = consumer))),

@@ -7,6 +7,7 @@ import { amqplibTransport } from "../../src/internal/transport/amqplib/connectio
 import { MemoryTransport } from "../../src/internal/transport/memory/connection.ts"
 import { Server } from "../../src/internal/transport/memory/server.ts"
 import type * as Transport from "../../src/internal/transport/transport.ts"
+import type { Topology } from "../../src/Topology.ts"
 import { freshVhost } from "./broker.ts"
 
 export const textOf = ({ body }: Transport.Envelope) => Buffer.from(body).toString()
@@ -36,7 +37,8 @@ const openChannel = Effect.fnUntraced(function* (connection: Transport.Connectio
   const settle = (verdict: Transport.Verdict, tag: number, multiple = false) =>
     channel.settle([{ verdict, tag, multiple }])
   const depth = (queue: string) => Effect.map(channel.inspect(queue), ({ messages }) => messages)
-  return { channel, ends, publish, consume, settle, depth }
+  const declare = (parts: Partial<Topology>) => channel.declare({ exchanges: [], queues: [], bindings: [], ...parts })
+  return { channel, ends, declare, publish, consume, settle, depth }
 })
 
 const clientOf = Effect.fnUntraced(function* (

@@ -17,16 +17,6 @@ export const withChannel = <A>(
     Effect.ensuring(use(channel), Effect.forkDetach(channel.close, { startImmediately: true }))
   )
 
-export const declareOn = (channel: Channel, topology: Topology): Effect.Effect<void, BrokerError> =>
-  Effect.all(
-    [
-      ...topology.exchanges.map((exchange) => channel.declareExchange(exchange)),
-      ...topology.queues.map((queue) => channel.declareQueue(queue)),
-      ...topology.bindings.map((binding) => channel.bind(binding))
-    ],
-    { discard: true }
-  )
-
 const withRemedy = (error: BrokerError): BrokerError =>
   error.reason._tag === "AccessRefused"
     ? brokerError(new AccessRefused({ message: `${error.message}, or use ready-made queues with declare: false` }))
@@ -59,14 +49,16 @@ export class Declarer {
     if (this.version(topology) === version) this.#known.delete(keyOf(topology))
   }
 
-  declare(connection: Connection, topology: Topology): Effect.Effect<void, BrokerError> {
+  /** A refusal ends the channel. */
+  declareOn(channel: Channel, topology: Topology): Effect.Effect<void, BrokerError> {
     return Effect.map(
-      Effect.mapError(
-        withChannel(connection, (channel) => declareOn(channel, topology)),
-        withRemedy
-      ),
+      Effect.mapError(channel.declare(topology), withRemedy),
       () => void this.#known.set(keyOf(topology), ++this.#declarations)
     )
+  }
+
+  declare(connection: Connection, topology: Topology): Effect.Effect<void, BrokerError> {
+    return withChannel(connection, (channel) => this.declareOn(channel, topology))
   }
 
   /** Declares it again after every reconnect, too. */

@@ -43,13 +43,18 @@ export class Session implements Origin {
     this.#options = options
   }
 
-  subscribe(connection: Connection): Effect.Effect<void, BrokerError> {
+  subscribe(
+    connection: Connection,
+    prepare: (channel: Channel) => Effect.Effect<void, BrokerError>
+  ): Effect.Effect<void, BrokerError> {
     const { prefetch, queue, tag } = this.#options
-    return Effect.flatMap(connection.openChannel({ confirms: false, onEnd: this.#onEnd }), (channel) => {
-      this.#channel = channel
-      this.subscribed = !this.retiring
-      return this.subscribed ? channel.consume({ queue, tag, prefetch, onMessage: this.#onMessage }) : Effect.void
-    })
+    return connection.openChannel({ confirms: false, onEnd: this.#onEnd }).pipe(
+      Effect.tap((channel) => prepare((this.#channel = channel))),
+      Effect.flatMap((channel) => {
+        this.subscribed = !this.retiring
+        return this.subscribed ? channel.consume({ queue, tag, prefetch, onMessage: this.#onMessage }) : Effect.void
+      })
+    )
   }
 
   /** Succeeds when the session starts to retire, and fails if its channel ends first. */

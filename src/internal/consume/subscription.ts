@@ -6,7 +6,7 @@ import type { Core } from "../connection/core.ts"
 import { backoff } from "../runtime/backoff.ts"
 import type { Runtime } from "../runtime/runtime.ts"
 import { connectionLost } from "../transport/errors.ts"
-import type { Connection } from "../transport/transport.ts"
+import type { Channel, Connection } from "../transport/transport.ts"
 import { Session, type SessionOptions } from "./session.ts"
 
 const SET_UP_MILLIS = 30_000
@@ -95,8 +95,10 @@ export class Subscription {
     const retire = session.cancel.pipe(Effect.andThen(changed), Effect.andThen(session.settled), Effect.ensuring(close))
     this.sessions.add(session)
     // All of it first, also after a reconnect: a nack into a route that went missing meanwhile would hide the message.
-    return (topology === undefined ? Effect.void : core.declarer.declare(connection, topology)).pipe(
-      Effect.flatMap(() => session.subscribe(connection)),
+    // A pause is no exception, since that is when an operator replaces a queue.
+    const declare = (channel: Channel): Effect.Effect<void, BrokerError> =>
+      topology === undefined ? Effect.void : core.declarer.declareOn(channel, topology)
+    return session.subscribe(connection, declare).pipe(
       Effect.timeoutOrElse({
         duration: SET_UP_MILLIS,
         orElse: () => Effect.fail(connectionLost(`The broker did not answer while "${queue}" was being set up`))

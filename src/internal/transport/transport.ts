@@ -4,7 +4,7 @@ import type * as Effect from "effect/Effect"
 import type * as Redacted from "effect/Redacted"
 import type { ConnectionOptions } from "node:tls"
 import type { BrokerError } from "../../BrokerError.ts"
-import type * as Topology from "../../Topology.ts"
+import type { Topology } from "../../Topology.ts"
 
 export type TextProperty =
   | "contentType"
@@ -74,9 +74,8 @@ export interface ConsumeOptions {
 
 /** A refused operation ends its channel. On an ended channel Effects fail with the reason, and calls do nothing. */
 export interface Channel {
-  declareExchange(exchange: Topology.Exchange): Effect.Effect<void, BrokerError>
-  declareQueue(queue: Topology.Queue): Effect.Effect<void, BrokerError>
-  bind(binding: Topology.Binding): Effect.Effect<void, BrokerError>
+  /** The exchanges, then the queues, then the bindings, up to the first that is refused. */
+  declare(topology: Topology): Effect.Effect<void, BrokerError>
   inspect(queue: string): Effect.Effect<QueueState, BrokerError>
   /** Deletes the ready messages, and says how many. */
   purge(queue: string): Effect.Effect<number, BrokerError>

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Headers } from "effect-rabbitmq"
 import * as Table from "../../../src/internal/format/table.ts"
-import { toAmqpTable } from "../../../src/internal/transport/amqplib/arguments.ts"
+import { toAmqpTable } from "../../../src/internal/transport/amqplib/declarations.ts"
 import { amqplibModule } from "../../support/amqplib.ts"
 import { headers, property } from "../../support/property.ts"
 

@@ -15,11 +15,14 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
       Effect.gen(function* () {
         const client = yield* transports[name]
         const main = yield* client.open
-        const queue = (queueName, table = {}) => main.channel.declareQueue({ name: queueName, arguments: table })
+        const queue = (queueName, table = {}) => main.declare({ queues: [{ name: queueName, arguments: table }] })
         const exchange = (exchangeName, type, table = {}) =>
-          main.channel.declareExchange({ name: exchangeName, type, durable: true, arguments: table })
+          main.declare({ exchanges: [{ name: exchangeName, type, durable: true, arguments: table }] })
         const bind = (from, to, routingKey = "", table = {}) =>
-          Effect.andThen(queue(to), main.channel.bind({ exchange: from, queue: to, routingKey, arguments: table }))
+          Effect.andThen(
+            queue(to),
+            main.declare({ bindings: [{ exchange: from, queue: to, routingKey, arguments: table }] })
+          )
         const fill = (to, texts) => Effect.forEach(texts, (text) => main.publish(to, text))
         const contents = Effect.fnUntraced(function* (of) {
           const count = yield* main.depth(of)
@@ -204,7 +207,7 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
   promise("drops a message that would expire in a circle", function* (t) {
     const circle = { "x-message-ttl": 1, "x-dead-letter-exchange": "amq.fanout" }
     yield* Effect.all([t.queue("q", circle), t.bind("amq.fanout", "witness")])
-    yield* t.channel.bind({ exchange: "amq.fanout", queue: "q", routingKey: "", arguments: {} })
+    yield* t.declare({ bindings: [{ exchange: "amq.fanout", queue: "q", routingKey: "", arguments: {} }] })
     yield* t.publish("q", "m")
     yield* eventuallyEqual(Effect.forEach(["witness", "q"], t.depth), [1, 0])
   })
@@ -237,15 +240,29 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
     yield* arrives(standby, [..."12"])
   })
 
+  promise("declares a long topology in order, and nothing after the part that is refused", function* (t) {
+    const queues = Array.from({ length: 70 }, (_, index) => ({ name: `q${index}`, arguments: {} }))
+    const bindings = queues.map(({ name: queue }) => ({ exchange: "amq.fanout", queue, routingKey: "", arguments: {} }))
+    yield* t.queue("q40", { "x-message-ttl": 1000 })
+    const refusal = yield* Effect.flip((yield* t.open).declare({ queues, bindings }))
+    expect(refusal.reason).toMatchObject({ _tag: "Conflict", resource: "q40" })
+    expect(yield* t.depth("q39")).toBe(0)
+    expect((yield* Effect.flip((yield* t.open).depth("q41"))).reason._tag).toBe("NotFound")
+
+    yield* t.declare({ queues: queues.slice(41), bindings })
+    expect(yield* t.publish("", "m", { exchange: "amq.fanout" })).toBe("confirmed")
+    expect(yield* Effect.forEach(queues, (queue) => t.depth(queue.name))).toEqual(queues.map(() => 1))
+  })
+
   promise("ends only the channel that is refused, with the reason", function* (t) {
     yield* Effect.all([t.queue("q", { "x-message-ttl": 1000 }), t.exchange("x", "direct")])
-    const declare = (queue, table) => (c) => c.channel.declareQueue({ name: queue, arguments: table })
+    const declare = (queue, table) => (c) => c.declare({ queues: [{ name: queue, arguments: table }] })
     const publish = (more) => (c) => Effect.forkChild(c.publish("q", "m", more))
     const refusals = [
       [declare("q", { "x-message-ttl": 2000 }), { _tag: "Conflict", resource: "q", argument: "x-message-ttl" }],
       [declare("q", {}), { _tag: "Conflict", resource: "q", argument: "x-message-ttl" }],
       [
-        (c) => c.channel.declareExchange({ name: "x", type: "topic", durable: true, arguments: {} }),
+        (c) => c.declare({ exchanges: [{ name: "x", type: "topic", durable: true, arguments: {} }] }),
         { _tag: "Conflict", resource: "x", argument: "type" }
       ],
       [declare("amq.q", {}), "ACCESS_REFUSED - queue name 'amq.q' contains reserved prefix 'amq.*'"],
@@ -254,7 +271,7 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
       [(c) => c.depth("gone"), "NOT_FOUND - no queue 'gone' in vhost"],
       [(c) => c.consume("gone"), "NOT_FOUND - no queue 'gone' in vhost"],
       [
-        (c) => c.channel.bind({ exchange: "", queue: "q", routingKey: "q", arguments: {} }),
+        (c) => c.declare({ bindings: [{ exchange: "", queue: "q", routingKey: "q", arguments: {} }] }),
         "ACCESS_REFUSED - operation not permitted on the default exchange"
       ],
       [publish({ exchange: "gone" }), "NOT_FOUND - no exchange 'gone' in vhost"],

@@ -48,7 +48,7 @@ const nextOperation = Effect.fnUntraced(function* (step, depths) {
   if (roll < 0.12) {
     const routingKey = yield* Random.choice([...keys, "a.*", "#.b", "#"])
     const binding = { exchange, queue, routingKey, arguments: exchange === "amq.headers" ? { colour } : {} }
-    return (side) => side.channel.bind(binding)
+    return (side) => side.declare({ bindings: [binding] })
   }
   if (roll < 0.14) return (side) => side.channel.purge(queue)
   if (roll < 0.65 || depths[queue] === 0) {
@@ -65,7 +65,7 @@ const nextOperation = Effect.fnUntraced(function* (step, depths) {
 const sideOf = Effect.fnUntraced(function* (transport) {
   const client = yield* transport
   const main = yield* client.open
-  for (const name of names) yield* main.channel.declareQueue({ name, arguments: queues[name] })
+  for (const name of names) yield* main.declare({ queues: [{ name, arguments: queues[name] }] })
   return { ...client, ...main, depths: Effect.all(Object.fromEntries(names.map((name) => [name, main.depth(name)]))) }
 })
 

@@ -50,7 +50,7 @@ describe.concurrent("on SIGTERM a process exits by itself within the drain deadl
       reach: (_, proxy) => eventually(proxy.dials, (dials) => dials === 2, boot)
     },
     "while it sets up its queue": {
-      before: (proxy) => proxy.intercept(({ method }) => (method === "queue.declare-ok" ? "drop" : "pass")),
+      before: (proxy) => proxy.intercept(({ method }) => (method === "basic.qos-ok" ? "drop" : "pass")),
       reach: (_, __, vhost) => eventually(vhost.channels, ({ length }) => length > 0, boot)
     },
     "while it backs off": {

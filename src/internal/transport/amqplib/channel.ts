@@ -1,15 +1,19 @@
 import type * as Amqp from "amqplib"
+import { chunksOf } from "effect/Array"
 import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../../BrokerError.ts"
 import { briefly } from "../../runtime/grace.ts"
 import { connectionLost } from "../errors.ts"
 import type { Channel, ChannelOptions, ConsumeOptions } from "../transport.ts"
-import { toAmqpTable } from "./arguments.ts"
 import { Confirms } from "./confirms.ts"
+import { declarations } from "./declarations.ts"
 import { channelError } from "./errors.ts"
-import { channelNumber, takeOverConfirms } from "./internals.ts"
+import { channelNumber, sendMethod, takeOverConfirms } from "./internals.ts"
 import type { Reader } from "./reader.ts"
 import type { Writer } from "./writer.ts"
+
+/** The broker carries out all that it was sent, even after an interruption, and a new queue takes it a while. */
+const MAX_UNANSWERED = 32
 
 /** Waits for a closing handshake, but not for long. */
 export const goodbye = (close: () => Promise<void>): Effect.Effect<void> =>
@@ -50,6 +54,9 @@ export const wrapChannel = (
       catch: (error) => ended ?? channelError(error as Error)
     })
 
+  // AMQP has no ping. A prefetch changes nothing, as `consume` sets its own.
+  const ping = (): Promise<unknown> => (writer.flush(), channel.prefetch(0))
+
   const closeBecause = (error: BrokerError): Promise<void> => {
     end(error)
     return channel.close()
@@ -66,12 +73,16 @@ export const wrapChannel = (
 
   return {
     end,
-    declareExchange: ({ arguments: table, durable, name, type }) =>
-      Effect.asVoid(call(() => channel.assertExchange(name, type, { durable, arguments: toAmqpTable(table) }))),
-    declareQueue: ({ arguments: table, name }) =>
-      Effect.asVoid(call(() => channel.assertQueue(name, { durable: true, arguments: toAmqpTable(table) }))),
-    bind: ({ arguments: table, exchange, queue, routingKey }) =>
-      Effect.asVoid(call(() => channel.bindQueue(queue, exchange, routingKey, toAmqpTable(table)))),
+    declare: (topology) =>
+      Effect.forEach(
+        chunksOf(declarations(topology), MAX_UNANSWERED),
+        (methods) =>
+          call(() => {
+            for (const method of methods) sendMethod(channel, method)
+            return ping()
+          }),
+        { discard: true }
+      ),
     inspect: (queue) =>
       Effect.map(
         call(() => channel.checkQueue(queue)),
@@ -87,8 +98,7 @@ export const wrapChannel = (
       if (writer.publish(number, message)) confirms.add(message, done)
       else done("oversized")
     },
-    // AMQP has no ping. A prefetch changes nothing, as `consume` sets its own.
-    ping: Effect.asVoid(call(() => (writer.flush(), channel.prefetch(0)))),
+    ping: Effect.asVoid(call(ping)),
     consume: ({ onMessage, prefetch, queue, tag }) => {
       // The Reader takes the messages, so amqplib calls this only for a cancel by the broker.
       const cancelled = (): void => {

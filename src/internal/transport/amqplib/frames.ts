@@ -6,6 +6,9 @@ export const FRAME_END = 0xce
 export const FRAME_OVERHEAD = 8
 
 /** A method's payload starts with its class and its number. A header's starts with the class. */
+export const EXCHANGE_DECLARE: number = (40 << 16) | 10
+export const QUEUE_DECLARE: number = (50 << 16) | 10
+export const QUEUE_BIND: number = (50 << 16) | 20
 export const BASIC: number = 60 << 16
 export const PUBLISH: number = BASIC | 40
 export const RETURN: number = BASIC | 50

@@ -1,7 +1,7 @@
 // A channel has two ends with the wire between them, and each learns late that the other has closed.
 import * as Effect from "effect/Effect"
 import { BrokerError } from "../../../BrokerError.ts"
-import type * as Topology from "../../../Topology.ts"
+import type { Topology } from "../../../Topology.ts"
 import { connectionLost } from "../errors.ts"
 import type * as Transport from "../transport.ts"
 import { Deliveries } from "./deliveries.ts"
@@ -45,16 +45,12 @@ export class MemoryChannel implements Transport.Channel {
     this.#options.onReleased()
   }
 
-  declareExchange(exchange: Topology.Exchange): Effect.Effect<void, BrokerError> {
-    return this.#call(() => this.#server.declareExchange(exchange))
-  }
-
-  declareQueue(queue: Topology.Queue): Effect.Effect<void, BrokerError> {
-    return this.#call(() => this.#server.declareQueue(queue))
-  }
-
-  bind(binding: Topology.Binding): Effect.Effect<void, BrokerError> {
-    return this.#call(() => this.#server.bind(binding))
+  declare({ bindings, exchanges, queues }: Topology): Effect.Effect<void, BrokerError> {
+    return this.#call(() => {
+      for (const exchange of exchanges) this.#server.declareExchange(exchange)
+      for (const queue of queues) this.#server.declareQueue(queue)
+      for (const binding of bindings) this.#server.bind(binding)
+    })
   }
 
   inspect(queue: string): Effect.Effect<Transport.QueueState, BrokerError> {

@@ -2,6 +2,7 @@
 import { describe, expect, it } from "@effect/vitest"
 import { connect } from "amqplib"
 import { Effect } from "effect"
+import { QUEUE_DECLARE } from "../../../../src/internal/transport/amqplib/frames.ts"
 import * as Internals from "../../../../src/internal/transport/amqplib/internals.ts"
 import { Reader } from "../../../../src/internal/transport/amqplib/reader.ts"
 import { Writer } from "../../../../src/internal/transport/amqplib/writer.ts"
@@ -46,6 +47,17 @@ describe.concurrent("amqplib", () => {
       expect(model.connection.stream.bytesWritten).toBeGreaterThan(before)
       yield* eventuallyEqual(() => confirmed, [{ deliveryTag: 1, multiple: false }])
       expect(yield* client.takeAll("q")).toMatchObject([{ text: "ours" }])
+    })
+  )
+
+  it.live(
+    "sends a method ahead of the channel's next call, and awaits no answer to it",
+    onVhost(function* ({ vhost }) {
+      const { channel } = yield* open(vhost.url)
+      Internals.sendMethod(channel, { id: QUEUE_DECLARE, fields: { queue: "new", durable: true, nowait: true } })
+      expect(yield* Effect.promise(() => channel.checkQueue("new"))).toMatchObject({ queue: "new" })
+      // These are amqplib's defaults for what was left out, or the broker would refuse them.
+      expect(yield* Effect.promise(() => channel.assertQueue("new"))).toMatchObject({ queue: "new" })
     })
   )
 
