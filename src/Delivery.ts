@@ -21,7 +21,7 @@ export interface Delivery {
    * `x-death`, can be read by name and are not enumerable.
    */
   readonly headers: Headers
-  /** The body before decoding. A retry copies these bytes, so do not change them. */
+  /** A copy of the body before decoding. Changing it does not change a retry or a dead letter. */
   readonly body: Uint8Array
   /** The exchange of the first publish, on every attempt. */
   readonly exchange: string

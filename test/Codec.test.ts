@@ -1,6 +1,6 @@
 import { describe, expect, it } from "@effect/vitest"
 import { Context, Effect, Schema } from "effect"
-import { Codec, Permanent, Publisher, Transient, WorkQueue } from "effect-rabbitmq"
+import { Codec, Consumer, DeadLetters, Permanent, Publisher, Transient, WorkQueue } from "effect-rabbitmq"
 import { gunzipSync, gzipSync } from "node:zlib"
 import { eventually, eventuallyEqual } from "./support/index.ts"
 import { consume, inService, takeWhen } from "./support/service.ts"
@@ -126,14 +126,27 @@ describe.concurrent("bytes", () => {
     })
   )
 
-  it.live(
-    "that a handler changes in place are retried as they came",
+  it.live.each([1, 10_000])("that users change in place are retried and replayed as they came (%i)", (times) =>
     inService(function* (vhost) {
       const queue = jobs({ codec: Codec.bytes })
-      yield* consume(queue, (body) => (body.fill(0), new Transient()))
-      yield* Publisher.publish(queue, Buffer.from("abc"))
-      expect(yield* takeWhen(vhost, "jobs_dlq", 1)).toMatchObject([{ text: "abc" }])
-    })
+      const text = "abc".repeat(times)
+      const seen = []
+      const spoil = (delivery) => {
+        seen.push(`${{ ...delivery }.body}`)
+        delivery.body.fill(0)
+        return delivery.body[0] === 0
+      }
+      yield* Publisher.publish(queue, Buffer.from(text))
+      const worker = Consumer.layer(queue, (body, delivery) => (body.fill(0), spoil(delivery), new Transient()))
+      yield* Effect.provide(
+        eventually(vhost.counts("jobs_dlq"), ({ ready }) => ready === 1),
+        worker
+      )
+      yield* DeadLetters.replay(queue, { filter: spoil })
+      expect(seen.length).toBeGreaterThan(2)
+      expect(new Set(seen)).toEqual(new Set([text]))
+      expect(yield* takeWhen(vhost, "jobs", 1)).toMatchObject([{ text }])
+    })()
   )
 })
 

@@ -9,9 +9,8 @@ import type * as WorkQueue from "../../WorkQueue.ts"
 import { tooLarge } from "../format/bodies.ts"
 import type { Message } from "../format/message.ts"
 import { isTrusted } from "../format/ownership.ts"
-import { dateOf } from "../format/table.ts"
 import { resultNow } from "../runtime/eager.ts"
-import { willRetry } from "./decide.ts"
+import { deliveryOf } from "./delivery.ts"
 import type { Job } from "./job.ts"
 import { ofFailure, type Outcome } from "./outcome.ts"
 import type { Settings } from "./settings.ts"
@@ -26,29 +25,6 @@ export interface Work<A> {
   /** For a stage that must know when the handler is done with it. */
   onHandled: (() => void) | undefined
 }
-
-export const deliveryOf = (
-  { body, headers, properties, redelivered, trail }: Message,
-  maxRetries: number
-): Delivery => ({
-  messageId: properties.messageId,
-  correlationId: properties.correlationId,
-  type: properties.type,
-  contentType: properties.contentType,
-  contentEncoding: properties.contentEncoding,
-  replyTo: properties.replyTo,
-  appId: properties.appId,
-  userId: trail.userId,
-  priority: properties.priority,
-  timestamp: properties.timestamp === undefined ? undefined : dateOf(properties.timestamp),
-  headers,
-  body,
-  exchange: trail.exchange,
-  routingKey: trail.routingKey,
-  redelivered,
-  retryCount: trail.retryCount,
-  willRetry: willRetry(trail, maxRetries)
-})
 
 /** The decoded body, already there unless the codec is asynchronous. */
 export const decodeBody = <A, R>(
