@@ -36,5 +36,10 @@ export const deliveryOf = (
 
 const copyOnRead = (delivery: Delivery, body: Uint8Array): Delivery => {
   let copy: Uint8Array | undefined
-  return Object.defineProperty(delivery, "body", { get: () => (copy ??= Buffer.from(body)) })
+  return Object.defineProperty(delivery, "body", {
+    get: () => (copy ??= Buffer.from(body)),
+    set: (next: Uint8Array) => {
+      copy = next
+    }
+  })
 }

@@ -20,8 +20,7 @@ export const copyOf = (original: Envelope, route: Route, marks: Headers): Outgoi
     exchange: route.exchange,
     routingKey: route.routingKey,
     mandatory: true,
-    // A handler that has timed out may still hold `delivery.body` while this is written.
-    body: Buffer.from(original.body),
+    body: original.body,
     properties: {
       contentType: properties.contentType,
       contentEncoding: properties.contentEncoding,
