@@ -241,7 +241,10 @@ describe.concurrent.each(Object.keys(transports))("the %s transport", (name) => 
   })
 
   promise("declares a long topology in order, and nothing after the part that is refused", function* (t) {
-    const queues = Array.from({ length: 70 }, (_, index) => ({ name: `q${index}`, arguments: {} }))
+    const queues = Array.from({ length: 70 }, (_, index) => ({
+      name: `q${index}`,
+      arguments: index % 10 ? {} : quorum
+    }))
     const bindings = queues.map(({ name: queue }) => ({ exchange: "amq.fanout", queue, routingKey: "", arguments: {} }))
     yield* t.queue("q40", { "x-message-ttl": 1000 })
     const refusal = yield* Effect.flip((yield* t.open).declare({ queues, bindings }))

@@ -1,19 +1,15 @@
 import type * as Amqp from "amqplib"
-import { chunksOf } from "effect/Array"
 import * as Effect from "effect/Effect"
 import type { BrokerError } from "../../../BrokerError.ts"
 import { briefly } from "../../runtime/grace.ts"
 import { connectionLost } from "../errors.ts"
 import type { Channel, ChannelOptions, ConsumeOptions } from "../transport.ts"
 import { Confirms } from "./confirms.ts"
-import { declarations } from "./declarations.ts"
+import { declare } from "./declarations.ts"
 import { channelError } from "./errors.ts"
-import { channelNumber, sendMethod, takeOverConfirms } from "./internals.ts"
+import { channelNumber, takeOverConfirms } from "./internals.ts"
 import type { Reader } from "./reader.ts"
 import type { Writer } from "./writer.ts"
-
-/** The broker carries out all that it was sent, even after an interruption, and a new queue takes it a while. */
-const MAX_UNANSWERED = 32
 
 /** Waits for a closing handshake, but not for long. */
 export const goodbye = (close: () => Promise<void>): Effect.Effect<void> =>
@@ -73,16 +69,7 @@ export const wrapChannel = (
 
   return {
     end,
-    declare: (topology) =>
-      Effect.forEach(
-        chunksOf(declarations(topology), MAX_UNANSWERED),
-        (methods) =>
-          call(() => {
-            for (const method of methods) sendMethod(channel, method)
-            return ping()
-          }),
-        { discard: true }
-      ),
+    declare: (topology) => call(() => declare(channel, topology, ping)),
     inspect: (queue) =>
       Effect.map(
         call(() => channel.checkQueue(queue)),

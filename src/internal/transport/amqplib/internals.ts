@@ -22,14 +22,8 @@ export const unsentBytes = (model: Amqp.ChannelModel): number => internalsOf(mod
 
 export const channelNumber = (channel: Amqp.Channel): number => (channel as unknown as { ch: number }).ch
 
-/** A flag or a ticket that is left out is zero. */
-export interface Method {
-  readonly id: number
-  readonly fields: object
-}
-
-/** Sends it in order with the channel's other methods, and expects no answer. */
-export const sendMethod = (channel: Amqp.Channel, { fields, id }: Method): void =>
+/** Sends a method ahead of the channel's next call, and expects no answer. A flag that is left out is off. */
+export const sendMethod = (channel: Amqp.Channel, id: number, fields: object): void =>
   (channel as unknown as { sendImmediately(id: number, fields: object): void }).sendImmediately(id, fields)
 
 /** amqplib tracks confirms by its own count of publishes, and never sees ours. */

@@ -54,7 +54,7 @@ describe.concurrent("amqplib", () => {
     "sends a method ahead of the channel's next call, and awaits no answer to it",
     onVhost(function* ({ vhost }) {
       const { channel } = yield* open(vhost.url)
-      Internals.sendMethod(channel, { id: QUEUE_DECLARE, fields: { queue: "new", durable: true, nowait: true } })
+      Internals.sendMethod(channel, QUEUE_DECLARE, { queue: "new", durable: true, nowait: true })
       expect(yield* Effect.promise(() => channel.checkQueue("new"))).toMatchObject({ queue: "new" })
       // These are amqplib's defaults for what was left out, or the broker would refuse them.
       expect(yield* Effect.promise(() => channel.assertQueue("new"))).toMatchObject({ queue: "new" })
