@@ -7,6 +7,22 @@ import { willRetry } from "./decide.ts"
 /** A larger body is copied when it is first read. Few handlers read it, but a getter costs more than a small copy. */
 const MAX_SMALL_BYTES = 2048
 
+const held = Symbol("body")
+
+interface Holder {
+  readonly [held]: { readonly body: Uint8Array; copy?: Uint8Array }
+}
+
+// Shared, because V8 keeps an accessor in its old space: a closure would hold each body until a full collection.
+const copyOnRead: PropertyDescriptor = {
+  get(this: Holder): Uint8Array {
+    return (this[held].copy ??= Buffer.from(this[held].body))
+  },
+  set(this: Holder, next: Uint8Array): void {
+    this[held].copy = next
+  }
+}
+
 export const deliveryOf = (
   { body, headers, properties, redelivered, trail }: Message,
   maxRetries: number
@@ -31,15 +47,7 @@ export const deliveryOf = (
     retryCount: trail.retryCount,
     willRetry: willRetry(trail, maxRetries)
   }
-  return small ? delivery : copyOnRead(delivery, body)
-}
-
-const copyOnRead = (delivery: Delivery, body: Uint8Array): Delivery => {
-  let copy: Uint8Array | undefined
-  return Object.defineProperty(delivery, "body", {
-    get: () => (copy ??= Buffer.from(body)),
-    set: (next: Uint8Array) => {
-      copy = next
-    }
-  })
+  return small
+    ? delivery
+    : Object.defineProperty(Object.defineProperty(delivery, held, { value: { body } }), "body", copyOnRead)
 }
