@@ -51,7 +51,7 @@ describe.concurrent("a consumer that resumes after a reconnect", () => {
   )
 
   it.live(
-    "waits for four answers, however many retry queues it has",
+    "waits for four answers, not for one to each declaration",
     onBroker(
       function* (scene) {
         const retry = { delays: ["1 hour", "2 hours", "3 hours", "4 hours"] }

@@ -146,14 +146,20 @@ describe.concurrent("a link that is cut at each step of set-up leaves one connec
     yield* emptied(vhost)
   })
 
-  const steps = [...withReplies([...handshake, ...subscribing]), ...declaring]
+  // The first qos ends the declarations, and the second sets the prefetch.
+  const steps = [...withReplies([...handshake, ...subscribing]), ...declaring, "basic.qos #2", "basic.qos-ok #2"]
+  const reaches = (step) => {
+    const [wanted, nth = 1] = step.split(" #")
+    let seen = 0
+    return ({ method }) => method === wanted && ++seen === Number(nth)
+  }
 
   it.live("at the start", () =>
     Effect.gen(function* () {
       const vhost = yield* freshVhost
       const proxy = yield* proxyTo(vhost.url)
       for (const step of steps) {
-        const cut = proxy.cutWhen(({ method }) => method === step)
+        const cut = proxy.cutWhen(reaches(step))
         const service = yield* startService({ url: proxy.url, waitAtStart: "30 seconds" })
         const worker = yield* service.consume(jobs({ type: "classic" }))
         yield* Effect.promise(() => cut)
@@ -169,7 +175,7 @@ describe.concurrent("a link that is cut at each step of set-up leaves one connec
       const worker = yield* rig.service.consume(jobs())
       for (const step of steps) {
         rig.proxy.reset()
-        yield* Effect.promise(() => rig.proxy.cutWhen(({ method }) => method === step, "passThenCut"))
+        yield* Effect.promise(() => rig.proxy.cutWhen(reaches(step), "passThenCut"))
         yield* settlesDown(rig, worker, step)
       }
     })
